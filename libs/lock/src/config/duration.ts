@@ -1,0 +1,23 @@
+import ms from 'ms';
+import { LockConfigError, quote } from '../errors.js';
+
+/** Milliseconds, or text such as `'30s'`, `'5m'`, `'90d'`. */
+export type Duration = number | string;
+
+const LONGEST = ms('10y');
+export const DURATION_RULE = "a positive duration of at most 10 years, such as 1500, '30s' or '5m'";
+
+/** Whole milliseconds, or NaN. */
+export function readDuration(value: unknown): number {
+  const parsed = typeof value === 'string' && value.trim() ? ms(value.trim() as ms.StringValue) : value;
+  return typeof parsed === 'number' && parsed > 0 && parsed <= LONGEST ? Math.ceil(parsed) : NaN;
+}
+
+// Callers repeat the same literal on every call.
+let last = { value: undefined as unknown, parsed: NaN };
+
+export function parseDuration(value: unknown, setting: string): number {
+  if (value !== last.value) last = { value, parsed: readDuration(value) };
+  if (last.parsed) return last.parsed;
+  throw new LockConfigError(`${setting} must be ${DURATION_RULE}, not ${quote(value)}`);
+}

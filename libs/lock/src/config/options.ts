@@ -1,0 +1,51 @@
+import type { NestInterceptor, Type } from '@nestjs/common';
+import type { Clock } from '../clock.js';
+import type { LockStore } from '../stores/lock-store.js';
+import type { Duration } from './duration.js';
+
+export const LOCK_OPTIONS = Symbol.for('nestjs-exclusive-cron:options');
+
+export type Interceptor = NestInterceptor | Type<NestInterceptor>;
+
+/** Options win over the environment. */
+export interface LockModuleOptions {
+  /** `LOCK_URL`, else `REDIS_URL`. */
+  url?: string;
+  /** The app's ioredis client or Cluster, or three or more for a quorum. Its settings are copied; it is never closed. */
+  redis?: RedisClientLike | RedisClientLike[];
+  /** The app's `pg` pool. It is never closed. */
+  pool?: { query(text: string): unknown; connect(): unknown };
+  /** A store of your own. It is never closed. */
+  store?: LockStore;
+  /** `LOCK_PREFIX`: keeps apps that share a store apart. Default `lock`. */
+  prefix?: string;
+  /** `LOCK_INSTANCE_ID`: this process, in logs and history. Default `hostname:pid`. */
+  instanceId?: string;
+  /** `LOCK_APP_NAME`: tells two apps with one job key apart. Default: the name in package.json. */
+  appName?: string;
+  /** `LOCK_JOBS_ON_STORE_DOWN`. Default `wait`. */
+  jobsOnStoreDown?: 'wait' | 'skip' | 'run';
+  /** `LOCK_LOCKS_ON_STORE_DOWN`. Default `throw`. */
+  locksOnStoreDown?: 'throw' | 'run';
+  /** `LOCK_STORE_TIMEOUT`: the longest wait for one answer from the store. Default 2 s. */
+  storeTimeout?: Duration;
+  /** `LOCK_SHUTDOWN_TIMEOUT`: how long running work may finish before its signal aborts. Default 20 s. */
+  shutdownTimeout?: Duration;
+  /** `LOCK_HISTORY_LIMIT`: entries kept for each job. Default 100. */
+  historyLimit?: number;
+  /** `LOCK_SCHEMA` (PostgreSQL). Default: the search path. */
+  schema?: string;
+  /** `LOCK_TABLE` (PostgreSQL): the lock table, and the stem of the other tables' names. Default `locks`. */
+  table?: string;
+  /** Wrap the body of every job, on the winner only. */
+  interceptors?: Interceptor[];
+  /** Wraps every attempt in place of `SkippedRunInterceptor`; `false` for none. */
+  attemptInterceptor?: Interceptor | false;
+  /** For tests: `LockTestingModule` sets it. */
+  clock?: Clock;
+}
+
+export interface RedisClientLike {
+  isCluster: boolean;
+  duplicate(): unknown;
+}

@@ -1,0 +1,26 @@
+/** Counts work that a shutdown waits for. */
+export class InFlight {
+  private count = 0;
+  private readonly idlers: (() => void)[] = [];
+
+  begin(): void {
+    this.count++;
+  }
+
+  end(): void {
+    if (--this.count === 0 && this.idlers.length) this.idlers.splice(0).forEach((resolve) => resolve());
+  }
+
+  async track<T>(work: Promise<T>): Promise<T> {
+    this.begin();
+    try {
+      return await work;
+    } finally {
+      this.end();
+    }
+  }
+
+  async idle(): Promise<void> {
+    if (this.count) await new Promise<void>((resolve) => this.idlers.push(resolve));
+  }
+}
