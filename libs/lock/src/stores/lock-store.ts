@@ -1,0 +1,116 @@
+import { LockStoreUnavailableError } from '../errors.js';
+
+/** The version of the keys, rows and records in docs/stored-format.md. */
+export const FORMAT_VERSION = 1;
+/** How long a store that forgot grants nothing, while instances put back what they know. */
+export const GRACE = 2000;
+/** The same for an empty store that a new instance finds: long enough for an older one to notice. */
+export const FOUNDING_GRACE = 750;
+/** A waiter that has not asked for this long loses its place. */
+export const WAITER_TTL = 1000;
+
+export interface LeaseRequest {
+  key: string;
+  /** Unique to one acquisition. */
+  owner: string;
+  ttl: number;
+}
+
+export interface AcquireRequest extends LeaseRequest {
+  /** If refused, keep this place in the key's queue. The lowest ticket goes first, then the lowest id. */
+  waiter?: { id: string; ticket: number };
+}
+
+export interface Refusal {
+  /** Null when the key is free but kept for a waiter. */
+  owner: string | null;
+  expiresIn: number;
+  /** The votes of a quorum split and nobody won: asking again may succeed. */
+  split?: boolean;
+}
+
+export interface HeldLease {
+  key: string;
+  owner: string;
+  expiresIn: number;
+}
+
+/** One answer for each request, in order. An error fails that request alone. */
+export type Answers<T> = Promise<(T | Error)[]>;
+
+export interface LeaseStore {
+  /** Answers with a fencing token, higher than any before it for that key. Idempotent for one owner. */
+  acquire(requests: AcquireRequest[]): Answers<number | Refusal>;
+  /** Never shortens a lease. Recreates a missing one only during a grace period. */
+  renew(requests: LeaseRequest[]): Answers<boolean>;
+  /** Frees the owner's lease, or the place of the waiter with that id, and wakes the first waiter. */
+  release(requests: Omit<LeaseRequest, 'ttl'>[]): Answers<boolean>;
+  /** The live leases among `keys`, or all of them. */
+  leases(keys?: string[]): Promise<HeldLease[]>;
+  /** Makes every later token higher than `floor`. */
+  raiseTokens(floor: number): Promise<void>;
+  /** A hint that it is a waiter's turn. Waiters also poll, so a store may leave this out. */
+  onWake?(listener: (waiterId: string) => void): void;
+}
+
+export interface StoredRecord {
+  body: string | null;
+  /** What is left of the last `ttl`, on the store's clock. The record itself never expires. */
+  expiresIn: number;
+}
+
+export interface SwapRequest {
+  key: string;
+  expected: string | null;
+  /** Null deletes the record and its log. */
+  next: string | null;
+  /** Restarts the record's countdown. */
+  ttl?: number;
+  /** Appended if the swap succeeds; the log keeps its last `keep` entries. */
+  log: string[];
+  keep: number;
+}
+
+export interface RecordStore {
+  read(keys: string[]): Answers<StoredRecord>;
+  /** Compare and set. Refused during a grace period, unless `restoring`. */
+  swap(requests: SwapRequest[], restoring: boolean): Answers<StoredRecord & { swapped: boolean }>;
+  /** At least the last `limit` entries of each log, in any order. */
+  logs(requests: { key: string; limit: number }[]): Answers<string[]>;
+  recordKeys(): Promise<string[]>;
+}
+
+export interface Heartbeat {
+  /** The store's clock, in milliseconds since 1970. */
+  now: number;
+  /** Changes whenever the store may have lost a write. */
+  epoch: string;
+  /** What is left of the grace period. */
+  grace: number;
+}
+
+export interface Finding {
+  check: string;
+  level: 'ok' | 'warn' | 'fail';
+  detail: string;
+}
+
+/** One client's view of a store. It holds no policy: that is written once, above it. */
+export interface LockStore extends LeaseStore, RecordStore {
+  /** Comes before any other call. Those throw if the epoch is no longer the one last returned here. */
+  heartbeat(): Promise<Heartbeat>;
+  /** What `exclusive-cron doctor` prints about the server's settings. */
+  diagnose?(): Promise<Finding[]>;
+  close(): Promise<void>;
+}
+
+export const recovering = (): LockStoreUnavailableError =>
+  new LockStoreUnavailableError(
+    'recovering',
+    'it is new or lost data, and grants nothing while instances put back what they hold',
+  );
+
+export const newerFormat = (format: unknown): Error =>
+  new Error(
+    `it holds format ${String(format)}, and this release reads format ${FORMAT_VERSION}: upgrade nestjs-exclusive-cron`,
+  );

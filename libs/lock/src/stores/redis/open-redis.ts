@@ -1,0 +1,120 @@
+import { readFileSync } from 'node:fs';
+import { Cluster, type ClusterOptions, Redis, type RedisOptions } from 'ioredis';
+import type { Settings } from '../../config/settings.js';
+import type { RedisTarget } from '../../config/store-url.js';
+import { LockConfigError, messageOf } from '../../errors.js';
+import type { LockStore } from '../lock-store.js';
+import { RedisVoter } from '../redlock/redis-voter.js';
+import { RedlockStore } from '../redlock/redlock.store.js';
+import { RedisConnection } from './redis-connection.js';
+import { RedisStore } from './redis.store.js';
+
+/** Part of the stored format. */
+const CLUSTER_SHARDS = 16;
+const reconnectDelay = () => 100 + Math.random() * 100;
+
+export function openRedis({ target, redis, prefix, clock, storeTimeout }: Settings): LockStore[] {
+  const sources = redis
+    ? ([redis].flat() as (Redis | Cluster)[])
+    : target?.kind === 'redlock'
+      ? target.nodes
+      : [target as RedisTarget];
+  const connections = sources.map((source) => new RedisConnection(createClient(source, storeTimeout)));
+  if (connections.length > 1) {
+    return [
+      new RedlockStore(
+        connections.map((connection) => new RedisVoter(connection, prefix)),
+        clock,
+        storeTimeout / 4,
+      ),
+    ];
+  }
+  const [connection] = connections;
+  return Array.from(
+    { length: connection.isCluster ? CLUSTER_SHARDS : 1 },
+    (_, shard) => new RedisStore(connection, prefix, shard),
+  );
+}
+
+/** The app's client is copied, not used: its defaults resend and queue commands, and WAIT would block it. */
+function createClient(source: RedisTarget | Redis | Cluster, timeout: number): Redis | Cluster {
+  const node = {
+    autoResendUnfulfilledCommands: false,
+    autoResubscribe: false,
+    maxRetriesPerRequest: 0,
+    enableAutoPipelining: false,
+    enableReadyCheck: false,
+    stringNumbers: false,
+    connectTimeout: timeout,
+    socketTimeout: timeout,
+    disconnectTimeout: 100,
+  } satisfies RedisOptions;
+  const single = {
+    ...node,
+    lazyConnect: true,
+    enableOfflineQueue: false,
+    retryStrategy: reconnectDelay,
+    sentinelRetryStrategy: reconnectDelay,
+    sentinelCommandTimeout: timeout / 4,
+    failoverDetector: true,
+    // A demoted primary: connect again, so that DNS or the sentinels can name the new one.
+    reconnectOnError: (error: Error) => error.message.includes('READONLY'),
+  } satisfies RedisOptions;
+  const cluster = {
+    lazyConnect: true,
+    enableOfflineQueue: false,
+    enableAutoPipelining: false,
+    scaleReads: 'master',
+    clusterRetryStrategy: reconnectDelay,
+    slotsRefreshInterval: 1000,
+    maxRedirections: 3,
+  } satisfies ClusterOptions;
+
+  if ('duplicate' in source) {
+    if (!source.isCluster) return (source as Redis).duplicate(single);
+    return (source as Cluster).duplicate([], {
+      ...cluster,
+      redisOptions: { ...(source as Cluster).options.redisOptions, ...node },
+    });
+  }
+
+  const { kind, hosts, db, name, username, password, params } = source;
+  const tls = source.tls
+    ? {
+        servername: params.servername,
+        ca: readPem(params.ca),
+        cert: readPem(params.cert),
+        key: readPem(params.key),
+      }
+    : undefined;
+  const access = { username, password, tls, family: Number(params.family ?? 0) };
+  if (kind === 'redis') return new Redis({ ...single, ...access, ...hosts[0], db });
+  if (kind === 'cluster') {
+    // Certificates name hosts, so seeds must not be replaced by their addresses.
+    return new Cluster(hosts, {
+      ...cluster,
+      dnsLookup: (host, done) => done(null, host),
+      redisOptions: { ...node, ...access },
+    });
+  }
+  const { sentinelUsername, sentinelPassword } = params;
+  return new Redis({
+    ...single,
+    ...access,
+    db,
+    name,
+    sentinels: hosts,
+    sentinelUsername,
+    sentinelPassword,
+    sentinelTLS: tls,
+    enableTLSForSentinelMode: source.tls,
+  });
+}
+
+function readPem(path: string | undefined): Buffer | undefined {
+  try {
+    return path ? readFileSync(path) : undefined;
+  } catch (error) {
+    throw new LockConfigError(`The store URL names a TLS file that cannot be read: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,110 @@
+import { ignore } from '../../clock.js';
+import type { AcquireRequest, HeldLease, LeaseRequest, LeaseStore, Refusal } from '../lock-store.js';
+import type { Quorum } from './quorum.js';
+import type { Voter } from './voter.js';
+
+type Reply<T> = (T | Error)[];
+
+const isToken = (answer: unknown): answer is number => typeof answer === 'number';
+const isTrue = (answer: unknown) => answer === true;
+const isFalse = (answer: unknown) => answer === false;
+
+function count<T>(replies: Reply<T>[], index: number, counts: (answer: unknown) => boolean): number {
+  let total = 0;
+  for (const reply of replies) if (counts(reply[index])) total++;
+  return total;
+}
+
+/** Redlock: a lease is held when a majority of the nodes hold it for one owner. */
+export class QuorumLeases implements LeaseStore {
+  constructor(protected readonly quorum: Quorum<Voter>) {}
+
+  async acquire(requests: AcquireRequest[]) {
+    const { majority } = this.quorum;
+    // Waiting on a silent node to break a tie would let it delay everyone: a split is undone and asked again.
+    const replies = await this.quorum.ask((node) => node.acquire(requests));
+    const lost: AcquireRequest[] = [];
+    let highest = 0;
+    const answers = requests.map((request, index): number | Refusal => {
+      let votes = 0;
+      let token = 0;
+      for (const { [index]: answer } of replies) {
+        if (!isToken(answer)) continue;
+        votes++;
+        token = Math.max(token, answer);
+      }
+      if (votes >= majority) {
+        highest = Math.max(highest, token);
+        return token;
+      }
+      lost.push(request);
+      const refusals = replies.map((reply) => reply[index]).filter((answer) => !isToken(answer)) as Refusal[];
+      const agreed = refusals.find(
+        ({ owner }) => refusals.filter((other) => other.owner === owner).length >= majority,
+      );
+      return agreed ?? { ...refusals[0], split: true };
+    });
+    // Also on the nodes that have not answered yet.
+    if (lost.length) for (const node of this.quorum.nodes) node.release(lost).catch(ignore);
+    // The next majority may share only one node with this one, so a majority must know the token first.
+    if (highest) await this.raiseTokens(highest);
+    return answers;
+  }
+
+  async renew(requests: LeaseRequest[]) {
+    const missing = new Map<Voter, Reply<boolean>>();
+    const answers = await this.tally(requests, async (node) => {
+      const reply = await node.renew(requests);
+      if (reply.includes(false)) missing.set(node, reply);
+      return reply;
+    });
+    // Spread a lease that a bare majority holds, so that it survives the loss of one of those nodes.
+    for (const [node, reply] of missing) {
+      const absent = requests.filter((_, index) => answers[index] === true && reply[index] === false);
+      if (absent.length)
+        node.acquire(absent.map(({ key, owner, ttl }) => ({ key, owner, ttl }))).catch(ignore);
+    }
+    return answers;
+  }
+
+  release(requests: Omit<LeaseRequest, 'ttl'>[]) {
+    return this.tally(requests, (node) => node.release(requests));
+  }
+
+  async leases(keys?: string[]) {
+    // One vote is enough: the lease may have its majority with nodes that have not answered.
+    const replies = await this.quorum.ask((node) => node.leases(keys));
+    const votes = new Map<string, HeldLease[]>();
+    for (const lease of replies.flat()) votes.set(lease.key, [...(votes.get(lease.key) ?? []), lease]);
+    return [...votes.values()].map(
+      (seen) =>
+        seen.find((lease) => seen.filter(({ owner }) => owner === lease.owner).length * 2 > seen.length) ??
+        seen[0],
+    );
+  }
+
+  async raiseTokens(floor: number) {
+    await this.quorum.ask((node) => node.raiseTokens(floor));
+  }
+
+  onWake(listener: (waiterId: string) => void): void {
+    for (const node of this.quorum.nodes) node.onWake?.(listener);
+  }
+
+  /** True on a majority; false once no majority is possible; otherwise unknown, which is not the same as lost. */
+  private async tally(requests: unknown[], question: (node: Voter) => Promise<Reply<boolean>>) {
+    const { majority, nodes } = this.quorum;
+    const verdict = (replies: Reply<boolean>[], index: number) =>
+      count(replies, index, isTrue) >= majority
+        ? true
+        : count(replies, index, isFalse) > nodes.length - majority
+          ? false
+          : undefined;
+    const replies = await this.quorum.ask(question, (sofar) =>
+      requests.every((_, index) => verdict(sofar, index) !== undefined),
+    );
+    return requests.map(
+      (_, index) => verdict(replies, index) ?? this.quorum.noQuorum('the nodes that answered disagree'),
+    );
+  }
+}

@@ -1,0 +1,48 @@
+import { type Clock, within } from '../../clock.js';
+import { LockStoreUnavailableError } from '../../errors.js';
+
+/** Asks every node at once and answers as soon as the replies settle the question. */
+export class Quorum<Node> {
+  readonly majority: number;
+
+  constructor(
+    readonly nodes: Node[],
+    private readonly clock: Clock,
+    private readonly timeout: number,
+  ) {
+    this.majority = Math.floor(nodes.length / 2) + 1;
+  }
+
+  /** Gives the replies of a majority or more: the first that are `enough`, else all that came in time. */
+  ask<Reply>(
+    question: (node: Node, index: number) => Promise<Reply>,
+    enough: (replies: Reply[]) => boolean = () => true,
+  ): Promise<Reply[]> {
+    const replies: Reply[] = [];
+    const errors: LockStoreUnavailableError[] = [];
+    const settled = new Promise<void>((resolve) => {
+      const count = () => {
+        const hopeless = errors.length > this.nodes.length - this.majority;
+        const complete = replies.length + errors.length === this.nodes.length;
+        if (hopeless || complete || (replies.length >= this.majority && enough(replies))) resolve();
+      };
+      this.nodes.forEach((node, index) => {
+        question(node, index).then(
+          (reply) => replies.push(reply) && count(),
+          (error) => errors.push(LockStoreUnavailableError.from(error)) && count(),
+        );
+      });
+    });
+    return within(this.clock, this.timeout, settled, () => undefined).then(() => {
+      if (replies.length >= this.majority) return [...replies];
+      throw errors.find(({ reason }) => reason === 'recovering') ?? this.noQuorum(errors[0]?.detail);
+    });
+  }
+
+  noQuorum(cause = `no answer within ${this.timeout} ms`): LockStoreUnavailableError {
+    return new LockStoreUnavailableError(
+      'no-quorum',
+      `fewer than ${this.majority} of ${this.nodes.length} nodes agreed (${cause})`,
+    );
+  }
+}
