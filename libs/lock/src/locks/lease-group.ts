@@ -1,0 +1,45 @@
+import type { Duration } from '../config/duration.js';
+import type { Lease } from './lease.js';
+import type { LockHandle, LockKey } from './lock-handle.js';
+
+/** Several keys under one handle. Losing one loses all. */
+export class LeaseGroup implements LockHandle {
+  readonly guarded = true;
+  readonly #leases: Lease[];
+  #controller?: AbortController;
+
+  constructor(
+    readonly key: LockKey,
+    readonly fencingToken: number,
+    leases: Lease[],
+  ) {
+    this.#leases = leases;
+  }
+
+  get signal(): AbortSignal {
+    if (!this.#controller) {
+      const controller = (this.#controller = new AbortController());
+      for (const { signal } of this.#leases) {
+        if (signal.aborted) controller.abort(signal.reason);
+        else signal.addEventListener('abort', () => controller.abort(signal.reason));
+      }
+    }
+    return this.#controller.signal;
+  }
+
+  assertHeld(): void {
+    for (const lease of this.#leases) lease.assertHeld();
+  }
+
+  async extend(ttl: Duration): Promise<void> {
+    await Promise.all(this.#leases.map((lease) => lease.extend(ttl)));
+  }
+
+  async release(): Promise<boolean> {
+    return (await Promise.all(this.#leases.map((lease) => lease.release()))).every(Boolean);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.release();
+  }
+}

@@ -1,0 +1,21 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+
+/** A value that the code called from `run` can reach. */
+export class Scope<T> {
+  private readonly storage = new AsyncLocalStorage<T>();
+  private active = 0;
+
+  get current(): T | undefined {
+    return this.storage.getStore();
+  }
+
+  async run<R>(value: T, work: () => R): Promise<Awaited<R>> {
+    this.active++;
+    try {
+      return await this.storage.run(value, work);
+    } finally {
+      // Before Node 24 an enabled storage slows down every promise in the process.
+      if (--this.active === 0) this.storage.disable();
+    }
+  }
+}
