@@ -1,0 +1,312 @@
+import type { Settings } from '../config/settings.js';
+import { LockStoreUnavailableError, LockTimeoutError } from '../errors.js';
+import { trustedFor } from '../locks/lease.js';
+import { instanceOf, newOwner } from '../locks/owner.js';
+import type { Alarms } from './alarms.js';
+import type { CronRun } from './cron-run.js';
+import { decide, type Local, type Report } from './decide.js';
+import { CLOCK_STEP, explainSkip } from './explain-skip.js';
+import { revised, type Work } from './job-record.js';
+import type { Execution, JobRunner, Start } from './job-runner.js';
+import type { Job } from './job.js';
+import type { Ledger } from './ledger.js';
+import type { NotRun, RunOutcome } from './run-outcome.js';
+import type { Schedule } from './schedule.js';
+
+/** How often a run is looked at while ticks wait for it, in case its instance stops before taking them. */
+const BACKLOG_POLL = 1000;
+
+export interface LoopServices {
+  settings: Settings;
+  runner: JobRunner;
+  alarms: Alarms;
+  /** Loops to wake when the store is ready again. */
+  stalled: Set<JobLoop>;
+  /** Tells the other instances to look at this job. */
+  notify(key: string): void;
+}
+
+/** What one exchange with the store came to: a claim, an outage, or nothing to run. */
+type Settled = Start | LockStoreUnavailableError | undefined;
+
+/** The one loop that acts on `decide`, for one job on this instance. */
+export class JobLoop {
+  /** Started and not stopped, although the app may still be booting. */
+  wanted = false;
+  private readonly local: Local;
+  /** Passes run one after another; this is the last in line. */
+  private passes: Promise<void> = Promise.resolve();
+  private waitingPass?: Promise<void>;
+  /** The owner id of the run whose lease this instance is keeping. */
+  private running?: string;
+  private deferredTick = 0;
+  private wakeAt = Infinity;
+
+  constructor(
+    readonly job: Job,
+    readonly ledger: Ledger,
+    private readonly services: LoopServices,
+  ) {
+    const { appName, instanceId } = services.settings;
+    this.local = {
+      source: `${appName}/${job.name}`,
+      schedule: job.schedule,
+      owner: newOwner(instanceId),
+      after: 0,
+      arrivedAt: Infinity,
+      active: false,
+      announced: false,
+      deferred: false,
+      unguarded: false,
+      called: false,
+      reports: [],
+    };
+  }
+
+  start(): Promise<void> {
+    if (!this.local.active)
+      Object.assign(this.local, { active: true, announced: false, after: Math.floor(this.now()) });
+    return this.wake();
+  }
+
+  stop(): void {
+    this.wanted = this.local.active = false;
+    this.services.alarms.set(this, Infinity);
+  }
+
+  reschedule(schedule: Schedule): void {
+    Object.assign(this.local, { schedule, announced: false, after: Math.floor(this.now()) });
+    if (this.local.active) void this.wake();
+  }
+
+  nextTick(): number {
+    const { active, schedule, after } = this.local;
+    return active ? schedule.next(Math.max(after, this.deferredTick)) : Infinity;
+  }
+
+  /** The first reading of the store's clock replaces the instance's own, by which `start` noted its time. */
+  clockStepped(step: number, first: boolean): void {
+    if (first) this.local.after = Math.floor(this.local.after + step);
+    else if (step < -CLOCK_STEP) this.local.after = Math.min(this.local.after, Math.floor(this.now()));
+    if (this.local.active) void this.wake();
+  }
+
+  /** Resolves once a pass that began after this call has ended. Never rejects. */
+  wake(): Promise<void> {
+    return (this.waitingPass ??= this.enqueue(() => {
+      this.waitingPass = undefined;
+      return this.pass();
+    }));
+  }
+
+  /** A call by hand: it uses up no tick, and throws if the job is busy. */
+  async call(body: (run: CronRun) => unknown): Promise<unknown> {
+    let settled: Settled;
+    let execution: Execution | undefined;
+    await this.enqueue(async () => {
+      this.local.called = true;
+      settled = await this.settle();
+      this.local.called = false;
+      if (settled instanceof Error && settled.isOutage && this.onStoreDown === 'run') {
+        settled = this.running
+          ? undefined
+          : this.unguarded({ tick: Math.floor(this.now()), attempt: 1, manual: 'call' });
+      }
+      if (settled && !(settled instanceof Error)) {
+        const mine = settled.claim.manual === 'call';
+        const started = this.execute(settled, mine ? body : undefined);
+        if (mine) execution = started;
+      }
+      this.sleep();
+    });
+    if (execution) return execution.result;
+    if (settled instanceof Error) throw settled;
+    const holder = this.ledger.record?.claim?.owner;
+    throw new LockTimeoutError(this.job.policy.key, holder && instanceOf(holder), 'is already running');
+  }
+
+  private get onStoreDown() {
+    return this.job.policy.onStoreDown ?? this.services.settings.jobsOnStoreDown;
+  }
+
+  private now(): number {
+    return this.ledger.link.time.now();
+  }
+
+  private enqueue(pass: () => Promise<void>): Promise<void> {
+    const { work } = this.services.runner;
+    work.begin();
+    return (this.passes = this.passes.then(pass).then(() => work.end()));
+  }
+
+  private async pass(): Promise<void> {
+    const { job, local, services } = this;
+    if (local.active && job.cancelled?.()) this.stop();
+    const first = local.active ? local.schedule.next(local.after) : Infinity;
+    const now = this.now();
+    const tick = first <= now ? local.schedule.latest(first, now) : undefined;
+
+    if (tick !== undefined && tick !== this.deferredTick) {
+      // The next pass waits for the store's answer, but not for the body.
+      await new Promise<void>((answered) => {
+        void services.runner.attempt(job, tick, async () => {
+          const outcome = this.conclude(await this.settle(), tick);
+          answered();
+          return outcome;
+        });
+      });
+    } else {
+      const settled = await this.settle();
+      if (!(settled instanceof Error) && (settled || tick !== undefined)) {
+        const outcome = this.conclude(settled, tick);
+        void services.runner.attempt(job, settled?.claim.tick ?? tick!, () => outcome);
+      }
+    }
+    this.sleep();
+  }
+
+  private sleep(): void {
+    this.services.alarms.set(this, this.local.active ? Math.min(this.wakeAt, this.nextTick()) : Infinity);
+  }
+
+  /** Brings the record up to date, up to the point where a body has to run. */
+  private settle(): Promise<Settled> {
+    const { job, ledger, local, services } = this;
+    const { clock, instanceId } = services.settings;
+    this.wakeAt = Infinity;
+    services.stalled.delete(this);
+
+    const exchange = async (): Promise<Start | undefined> => {
+      // Another's run has usually ended since it was last seen. Assuming so saves reading the record before a claim.
+      const seen = ledger.record;
+      let record =
+        seen?.running && !this.running && !local.reports.length && seen.claim!.owner !== local.owner
+          ? revised(seen, { running: undefined })
+          : seen;
+      for (let fresh = false; ; fresh = true, record = ledger.record) {
+        const now = this.now();
+        const step = decide(record, fresh && ledger.expiresIn <= 0, now, job.policy, local);
+        if ('wakeAt' in step) {
+          if (fresh) return this.rest(step.wakeAt, now);
+          await ledger.read();
+        } else {
+          const askedAt = clock.monotonic();
+          const { offline } = local;
+          const swapped = await ledger.swap(record, {
+            ...step,
+            ttl: step.start?.ttl,
+            restoring: step.settles === 'report' && record !== undefined,
+          });
+          if (swapped) {
+            for (const entry of step.found ?? []) services.runner.found(job.policy.key, entry);
+            if (step.settles === 'report') local.reports.shift();
+            if (step.settles === 'offline' && local.offline === offline) local.offline = undefined;
+          }
+          // A claim that is not started here is handed back by the next step.
+          if (swapped && step.start && (local.active || local.called)) {
+            if (clock.monotonic() - askedAt >= trustedFor(step.start.ttl))
+              throw new LockStoreUnavailableError(
+                'too-late',
+                'the claim was confirmed after its TTL had passed',
+              );
+            local.owner = newOwner(instanceId);
+            local.announced = true;
+            return { claim: step.start, askedAt, guarded: true };
+          }
+        }
+        local.arrivedAt = Math.min(local.arrivedAt, now);
+      }
+    };
+    return ledger.exclusively(exchange).catch((error: unknown) => {
+      local.arrivedAt = Infinity;
+      services.stalled.add(this);
+      return LockStoreUnavailableError.from(error);
+    });
+  }
+
+  /** Notes when to look again: at `wakeAt`, or when another's lease would run out if its holder has died. */
+  private rest(wakeAt: number, now: number): undefined {
+    const { record, expiresIn } = this.ledger;
+    const watched = record?.running && record.claim!.owner !== this.running;
+    const backlog = watched && (record.due?.length || wakeAt === Infinity);
+    // Rounded up, so that jobs claimed together are looked at together.
+    const expiry = watched
+      ? Math.ceil((now + Math.min(expiresIn, backlog ? BACKLOG_POLL : Infinity) + 1) / 10) * 10
+      : Infinity;
+    this.wakeAt = Math.min(wakeAt, expiry);
+    this.local.announced = true;
+  }
+
+  private async conclude(settled: Settled, tick: number | undefined): Promise<RunOutcome> {
+    const { job, local, ledger } = this;
+    if (settled instanceof Error) return this.withoutStore(tick!, settled);
+
+    local.deferred = false;
+    if (tick !== undefined && (!settled || ledger.record!.tick >= tick))
+      local.after = Math.max(local.after, tick);
+    if (!settled)
+      return this.notRun(explainSkip(job.policy.key, tick!, ledger.record, this.now(), local.source));
+    if (!settled.claim.manual) local.after = Math.max(local.after, settled.claim.tick);
+    this.deferredTick = 0;
+    return this.execute(settled).outcome;
+  }
+
+  private withoutStore(tick: number, error: LockStoreUnavailableError): RunOutcome | Promise<RunOutcome> {
+    const { local } = this;
+    const skip = { key: this.job.policy.key, scheduledAt: new Date(tick), reason: 'store-down' } as const;
+    if (this.onStoreDown === 'wait' || !error.isOutage || !local.active) {
+      local.deferred = true;
+      this.deferredTick = tick;
+      return this.notRun({ ...skip, status: 'deferred' });
+    }
+    local.after = tick;
+    local.offline = { tick: local.offline?.tick ?? tick, until: tick, skipped: this.onStoreDown === 'skip' };
+    if (this.onStoreDown === 'skip') return this.notRun({ ...skip, status: 'skipped' });
+    if (!this.running) return this.execute(this.unguarded({ tick, attempt: 1 })).outcome;
+    return this.notRun({
+      ...skip,
+      status: 'skipped',
+      reason: 'overlap',
+      holder: this.services.settings.instanceId,
+    });
+  }
+
+  private notRun(outcome: NotRun): NotRun {
+    this.services.runner.events.next(outcome);
+    return outcome;
+  }
+
+  private unguarded(work: Work): Start {
+    const { clock, instanceId } = this.services.settings;
+    return {
+      claim: {
+        ...work,
+        owner: newOwner(instanceId),
+        token: Math.floor(this.now()) * 1000,
+        ttl: this.job.policy.ttl,
+      },
+      askedAt: clock.monotonic(),
+      guarded: false,
+    };
+  }
+
+  private execute(start: Start, body?: (run: CronRun) => unknown): Execution {
+    const { local, services } = this;
+    const { claim, guarded } = start;
+    this.running = claim.owner;
+    local.unguarded ||= !guarded;
+    // Nobody else expects this run, and someone has to notice if it dies.
+    if (guarded && claim.manual) services.notify(this.job.policy.key);
+
+    const report = (news: Report) => {
+      if (this.running === claim.owner) {
+        this.running = undefined;
+        local.unguarded = false;
+      }
+      // Only runs without the store can pile up here, and history would not keep more of them.
+      if (local.reports.length <= services.settings.historyLimit || news.claim) local.reports.push(news);
+      return this.wake();
+    };
+    return services.runner.execute(this.job, this.ledger, start, report, body);
+  }
+}
