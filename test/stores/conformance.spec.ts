@@ -1,0 +1,86 @@
+import { Cluster, Redis } from 'ioredis';
+import pg from 'pg';
+import {
+  createCertificate,
+  PostgresServer,
+  RedisServer,
+  sql,
+  startCluster,
+  startRedisNodes,
+  startSentinel,
+} from '../../libs/dev-servers/src/index.js';
+import { conform } from '../support/conform.js';
+
+const secured = (start) => async () => {
+  const certificate = await createCertificate();
+  const servers = await start({ certificate, password: 'p@ss,w/rd' });
+  return { url: servers.url, stop: () => servers.stop().then(() => certificate.remove()) };
+};
+
+const onPostgres = (prepare) => async () => {
+  const server = await PostgresServer.start();
+  const { close, ...target } = await prepare(server);
+  return { ...target, stop: async () => Promise.resolve(close?.()).then(() => server.stop()) };
+};
+
+conform('memory', () => ({ url: 'memory:' }), false);
+conform('Redis', () => startRedisNodes(1));
+conform('a quorum of three', () => startRedisNodes(3));
+conform('a quorum of five with one node dead and one frozen', async () => {
+  const group = await startRedisNodes(5);
+  await group.nodes[0].kill();
+  await group.nodes[3].signal('SIGSTOP');
+  return group;
+});
+conform('Sentinel with TLS and a password', secured(startSentinel));
+conform('Cluster with TLS and a password', secured(startCluster));
+conform('PostgreSQL', () => PostgresServer.start());
+conform(
+  'PostgreSQL behind PgBouncer',
+  onPostgres(async (server) => ({ url: await server.startPgBouncer() })),
+);
+
+conform(
+  "PostgreSQL defaulting to SERIALIZABLE, through the app's pool, in a schema and table of its own",
+  onPostgres(async ({ url }) => {
+    await sql(url, "ALTER DATABASE postgres SET default_transaction_isolation = 'serializable'");
+    const pool = new pg.Pool({ connectionString: url });
+    return {
+      options: { pool, schema: 'ops', table: 'mutexes' },
+      close: () => pool.end().then(() => pool.on('error', () => {})),
+    };
+  }),
+  false,
+);
+
+conform('Redis that denies INFO, WAIT and channels', async () => {
+  const server = await RedisServer.start({
+    config: ['user app on >secret ~* resetchannels +@all -@dangerous -wait -@pubsub'],
+  });
+  return { url: server.url.replace('//', '//app:secret@'), stop: () => server.stop() };
+});
+
+conform(
+  "the app's own client with a keyPrefix",
+  async () => {
+    const server = await RedisServer.start();
+    return {
+      options: { redis: new Redis(server.url, { keyPrefix: 'app:', lazyConnect: true }) },
+      stop: () => server.stop(),
+    };
+  },
+  false,
+);
+
+conform(
+  "the app's own Cluster client with a keyPrefix",
+  async () => {
+    const group = await startCluster();
+    const redis = new Cluster([{ host: '127.0.0.1', port: group.nodes[0].port }], {
+      keyPrefix: 'app:',
+      lazyConnect: true,
+    });
+    return { options: { redis }, stop: () => group.stop() };
+  },
+  false,
+);
