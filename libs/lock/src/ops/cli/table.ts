@@ -1,0 +1,27 @@
+import { printable } from '../../errors.js';
+
+type Cell = string | number | Date | undefined;
+
+const text = (cell: Cell) =>
+  cell instanceof Date ? cell.toISOString().replace('.000Z', 'Z') : printable(String(cell ?? '-'));
+
+/** Columns under the rows' own field names. */
+export function table(rows: Record<string, Cell>[], whenEmpty: string): string {
+  if (!rows.length) return whenEmpty;
+  const lines = [
+    Object.keys(rows[0]).map((name) => name.toUpperCase()),
+    ...rows.map((row) => Object.values(row).map(text)),
+  ];
+  // One very long key or error must not widen every row.
+  const widths = lines[0].map((_, column) =>
+    lines.reduce((widest, line) => Math.min(Math.max(widest, line[column].length), 60), 0),
+  );
+  return lines
+    .map((line) =>
+      line
+        .map((cell, column) => cell.padEnd(widths[column]))
+        .join('  ')
+        .trimEnd(),
+    )
+    .join('\n');
+}

@@ -1,0 +1,20 @@
+import cronstrue from 'cronstrue';
+import ms from 'ms';
+import type { JobStatus } from '../jobs/job-status.js';
+import type { ScheduleSpec } from '../jobs/schedule.js';
+
+export function scheduleInWords(schedule: ScheduleSpec): string {
+  if ('at' in schedule) return `Once, at ${new Date(schedule.at).toISOString()}`;
+  if ('cron' in schedule)
+    return `${cronstrue.toString(schedule.cron, { use24HourTimeFormat: true, throwExceptionOnParseError: false })} (${schedule.zone})`;
+  const rounded = ms(schedule.every, { long: true });
+  return `Every ${ms(rounded as ms.StringValue) === schedule.every ? rounded : `${schedule.every / 1000} seconds`}`;
+}
+
+export const stateOf = ({ overdue, paused, holder }: JobStatus) =>
+  overdue ? 'overdue' : paused ? 'paused' : holder ? 'running' : 'idle';
+
+const BAD_ENDS = new Set(['failed', 'timed-out', 'interrupted', 'lease-lost', 'missed', 'store-down']);
+
+export const needsAttention = ({ overdue, last }: JobStatus): boolean =>
+  overdue || BAD_ENDS.has(last?.outcome ?? '');
