@@ -1,0 +1,20 @@
+import { Module } from '@nestjs/common';
+import { ScheduleModule } from '@nestjs/schedule';
+import { LockModule } from 'nestjs-exclusive-cron';
+import { DashboardModule } from 'nestjs-exclusive-cron/dashboard';
+import { BoostExpiryService } from './boost-expiry.service.js';
+import { BoostLedger } from './boost-ledger.js';
+import { config } from './config.js';
+import { Database } from './database.js';
+import { ListingsController } from './listings.controller.js';
+import { MessageCleanupService } from './message-cleanup.service.js';
+import { SearchIndex } from './search-index.js';
+
+const dashboard = config.DASHBOARD_TOKEN ? [DashboardModule.forRoot({ token: config.DASHBOARD_TOKEN })] : [];
+
+@Module({
+  imports: [ScheduleModule.forRoot(), LockModule.forRoot(), ...dashboard],
+  controllers: [ListingsController],
+  providers: [Database, BoostLedger, SearchIndex, BoostExpiryService, MessageCleanupService],
+})
+export class AppModule {}
