@@ -29,12 +29,14 @@ export class Lifecycle {
 
   async init(): Promise<void> {
     for (const instance of this.instances()) supplyLocks(instance, this.locks);
-    // Before connecting, so that a boot error leaves nothing open.
-    await this.explorer.explore().catch(async (error: unknown) => {
+    try {
+      await this.explorer.explore();
+      await this.stores.start();
+    } catch (error) {
+      // Nest runs no shutdown hook after a failed boot.
       await this.close();
       throw error;
-    });
-    await this.stores.start();
+    }
   }
 
   async bootstrap(): Promise<void> {

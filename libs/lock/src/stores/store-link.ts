@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { circuitBreaker, CircuitState, ConsecutiveBreaker, handleAll } from 'cockatiel';
 import { type Clock, ignore, sleep, within } from '../clock.js';
-import { LockStoreUnavailableError } from '../errors.js';
+import { LockConfigError, LockStoreUnavailableError } from '../errors.js';
 import { Batcher, MAX_QUEUED } from './batcher.js';
 import {
   type AcquireRequest,
@@ -32,6 +32,8 @@ export class StoreLink extends EventEmitter<LinkEvents> {
   epoch?: string;
   /** Why the last heartbeat failed. */
   outage?: LockStoreUnavailableError;
+  /** The store answered in a way that shows the settings are wrong. */
+  misconfigured?: LockConfigError;
   latency = 0;
   highestToken = 0;
 
@@ -131,6 +133,7 @@ export class StoreLink extends EventEmitter<LinkEvents> {
     return within(this.clock, this.timeout, operation(), late).catch((error: unknown) => {
       // The cause may be a new epoch, and the sooner that is known the more can be put back.
       if (!this.outage) void this.beat();
+      if (error instanceof LockConfigError) this.misconfigured = error;
       throw LockStoreUnavailableError.from(error);
     });
   }

@@ -63,6 +63,7 @@ export class Stores {
 
   async start(): Promise<void> {
     await Promise.all(this.links.map((link) => link.start()));
+    for (const { misconfigured } of this.links) if (misconfigured) throw misconfigured;
   }
 
   /** The live leases among `keys`, or all of them. */

@@ -1,0 +1,213 @@
+import { describe, expect, test } from '@jest/globals';
+import { Controller, Get, Module, Param, Scope, SetMetadata } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { inspect } from 'node:util';
+import { boot, gate, later } from '../../../../test/support/fixtures.js';
+import { currentLock, LeaderElection, LockModule, WithLock } from '../index.js';
+import { LockTester, LockTestingModule } from '../testing/index.js';
+
+async function start(providers = []) {
+  const booted = await boot(undefined, { imports: [LockTestingModule.forRoot()], providers });
+  return { ...booted, tester: booted.app.get(LockTester) };
+}
+
+describe('locks', () => {
+  test('await using releases, and a handle shows nothing of the connection', async () => {
+    const { locks } = await start();
+    {
+      await using lock = await locks.acquire('key', '1s');
+      expect(inspect(lock, { depth: 9 })).toMatch(/^Lease {[^{]*}$/);
+      expect(await locks.tryAcquire('key', '1s')).toBeNull();
+    }
+    expect(await locks.list()).toEqual([]);
+  });
+
+  test('maxHold aborts a forgotten lock and leaves it to expire', async () => {
+    const { locks, tester } = await start();
+    const lock = await locks.acquire('key', '30s');
+    await tester.advance('59m');
+    lock.assertHeld();
+    await tester.advance('1m');
+    expect(lock.signal.reason).toMatchObject({ code: 'LOCK_LOST', reason: 'max-hold' });
+    expect(await locks.tryAcquire('key', '1s')).toBeNull();
+    await tester.advance('30s');
+    expect(await locks.tryAcquire('key', '1s')).not.toBeNull();
+  });
+
+  test('extend lengthens a fixed lease, and throws once it is lost', async () => {
+    const { locks, tester } = await start();
+    const lock = await locks.acquire('key', '10s', { renew: false });
+    await lock.extend('2h');
+    await tester.advance('90m');
+    lock.assertHeld();
+    await tester.advance('30m');
+    await expect(lock.extend('1s')).rejects.toMatchObject({ reason: 'expired' });
+  });
+
+  test('a wait ends with its signal or its time, and says which', async () => {
+    const { locks, tester } = await start();
+    const release = await tester.holdLock('key');
+    const causes = [];
+    locks.events.subscribe((event) => causes.push(event.cause ?? event.type));
+    const controller = new AbortController();
+    const waits = Promise.allSettled([locks.acquire('key', '1s', { signal: controller.signal }), locks.acquire('key', '1s'), locks.acquire('key', '1s', { wait: '1m' })]);
+    await tester.advance('1s');
+    controller.abort('enough');
+    await tester.advance('10s');
+    await release();
+    expect(await waits).toMatchObject([{ reason: 'enough' }, { reason: { code: 'LOCK_TIMEOUT', holder: 'another-instance' } }, { value: { key: 'key' } }]);
+    expect(causes).toEqual(['aborted', 'timeout', 'acquired']);
+  });
+
+  test('a store that is down is never "held", and onStoreDown: run goes ahead unguarded', async () => {
+    const { locks, tester } = await start();
+    await tester.holdLock('key');
+    const waiting = expect(locks.acquire('key', '1s')).rejects.toMatchObject({ code: 'LOCK_STORE_UNAVAILABLE' });
+    await tester.advance('1s');
+    await tester.storeDown();
+    await expect(locks.tryAcquire('key', '1s')).rejects.toMatchObject({ code: 'LOCK_STORE_UNAVAILABLE', reason: 'unreachable' });
+    const lock = await locks.tryAcquire('key', '1s', { onStoreDown: 'run' });
+    await tester.advance('10s');
+    await waiting;
+    expect(lock).toMatchObject({ guarded: false, fencingToken: 0, signal: { aborted: false } });
+    expect(await lock.release()).toBe(true);
+  });
+
+  test('losing one of several keys aborts the handle', async () => {
+    const { locks, tester } = await start();
+    const lock = await locks.acquire(['b', 'a', 'b'], '3s');
+    await locks.forceRelease('b');
+    await tester.advance('1s');
+    expect(lock.signal.reason.reason).toBe('taken');
+    expect(await lock.release()).toBe(false);
+    expect(await locks.list()).toEqual([]);
+  });
+
+  test.each([
+    ['', '1s', {}, 'key must be'],
+    ['k'.repeat(513), '1s', {}, '513 characters'],
+    ['a\0', '1s', {}, 'without NUL'],
+    ['\ud800', '1s', {}, 'well-formed'],
+    [undefined, '1s', {}, 'not undefined'],
+    [[], '1s', {}, '1 to 1000 keys'],
+    ['key', 'soon', {}, 'ttl must be'],
+    ['key', '1s', { limit: 1.5 }, 'limit must be'],
+    ['key', '1s', { timeout: 5 }, 'timeout is not a known option'],
+  ])('wrong arguments %# are refused before any I/O', async (key, ttl, options, message) => {
+    const { locks, tester } = await start();
+    await tester.storeDown();
+    await expect(locks.tryAcquire(key, ttl, options)).rejects.toMatchObject({ code: 'LOCK_CONFIG', message: expect.stringContaining(message) });
+  });
+
+  test('with no store named, a test app says once that it uses memory', async () => {
+    const { locks, said } = await boot(undefined, { imports: [LockModule, LockModule.forRoot()] });
+    expect(locks.status()).toMatchObject({ store: 'memory', state: 'up' });
+    expect(said('log').filter((line) => line.includes('LOCK_URL is not set'))).toHaveLength(1);
+  });
+});
+
+describe('@WithLock', () => {
+  class Accounts {
+    inside = 0;
+    most = 0;
+
+    @SetMetadata('above', 1)
+    @WithLock((id) => `account:${id}`, '5s')
+    @SetMetadata('below', 2)
+    async locked(_id, work) {
+      return work(this);
+    }
+
+    exclusive(id, pause = new Promise(setImmediate)) {
+      return this.locked(id, async () => {
+        this.most = Math.max(this.most, ++this.inside);
+        await pause;
+        this.inside--;
+      });
+    }
+  }
+
+  test.each([[Accounts], [{ provide: Accounts, useFactory: () => new Accounts() }], [{ provide: Accounts, useClass: Accounts, scope: Scope.REQUEST }]])(
+    'keeps this, arguments, result, error and metadata on provider %#',
+    async (provider) => {
+      const { app, locks } = await start([provider]);
+      const accounts = await app.resolve(Accounts);
+      expect(await accounts.locked(7, (self) => [self === accounts, currentLock().key])).toEqual([true, 'account:7']);
+      const error = new Error('broken');
+      await expect(accounts.locked(7, () => Promise.reject(error))).rejects.toBe(error);
+      expect(['above', 'below'].map((key) => Reflect.getMetadata(key, accounts.locked))).toEqual([1, 2]);
+      expect(await locks.list()).toEqual([]);
+    },
+  );
+
+  test('nested calls re-enter, one at a time', async () => {
+    const { app, locks } = await start([Accounts]);
+    const accounts = app.get(Accounts);
+    const nested = () => accounts.locked(1, () => accounts.locked(2, () => Promise.all([accounts.exclusive(1), accounts.exclusive(1)])));
+    await Promise.all([nested(), nested(), accounts.exclusive(1)]);
+    expect(accounts.most).toBe(1);
+    expect(await locks.withLock('a', '1s', () => locks.withLock(['a', 'b'], '1s', async () => (await locks.list()).length))).toBe(2);
+    expect(await locks.list()).toEqual([]);
+  });
+
+  test('work that outlives the outer call still excludes others', async () => {
+    const { app, locks, tester } = await start([Accounts]);
+    const accounts = app.get(Accounts);
+    const [begun, afterwards] = [gate(), gate()];
+    const left = [];
+    await accounts.locked(1, () => void left.push(accounts.exclusive(1, begun.opened), afterwards.opened.then(() => accounts.exclusive(1))));
+    expect(await locks.tryAcquire('account:1', '1s')).toBeNull();
+    afterwards.open();
+    await tester.advance('1s');
+    begun.open();
+    await Promise.all(left);
+    expect(accounts.most).toBe(1);
+  });
+
+  test('an HTTP handler answers 409 when busy and 503 when the store is down', async () => {
+    @Controller()
+    class Orders {
+      @Get(':id')
+      @WithLock((id) => `order:${id}`, '5s', { wait: 1 })
+      async get(@Param('id') id) {
+        return id;
+      }
+    }
+    @Module({ imports: [LockTestingModule.forRoot()], controllers: [Orders] })
+    class AppModule {}
+    const app = later(await NestFactory.create(AppModule, { logger: false }));
+    await app.listen(0, '127.0.0.1');
+    const tester = app.get(LockTester);
+    const get = async (id) => {
+      let response;
+      void fetch(`${await app.getUrl()}/${id}`).then(async (reply) => (response = `${reply.status} ${await reply.text()}`));
+      while (!response) await tester.advance(1);
+      return response;
+    };
+    await tester.holdLock('order:2');
+    expect(await get(1)).toBe('200 1');
+    expect(await get(2)).toBe('409 {"statusCode":409,"code":"LOCK_TIMEOUT","message":"The resource is busy"}');
+    await tester.storeDown();
+    expect(await get(1)).toMatch(/^503 .*LOCK_STORE_UNAVAILABLE/);
+  });
+});
+
+test('a leader is told when it gains and loses the lead, and stands again', async () => {
+  const log = [];
+  @LeaderElection('relay', '10s')
+  class Relay {
+    onLeadershipAcquired({ signal }) {
+      log.push('acquired');
+      signal.addEventListener('abort', () => log.push('aborted'));
+    }
+    onLeadershipLost({ reason }) {
+      log.push(reason);
+    }
+  }
+  const { app, tester } = await start([Relay]);
+  await tester.advance('2h');
+  await tester.loseLease('relay');
+  await tester.advance('1s');
+  await app.close();
+  expect(log).toEqual(['acquired', 'aborted', 'taken', 'acquired', 'aborted', 'released']);
+});

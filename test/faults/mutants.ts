@@ -1,0 +1,22 @@
+import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { pathToFileURL } from 'node:url';
+
+/** A copy of the built library with one safeguard taken out. */
+function mutate(name, file, from, to) {
+  const folder = resolve('dist/mutants', name);
+  rmSync(folder, { recursive: true, force: true });
+  cpSync('libs/lock/dist/esm', folder, { recursive: true });
+  const source = readFileSync(`${folder}/${file}`, 'utf8');
+  if (!source.includes(from)) throw new Error(`${file} no longer contains ${from}`);
+  writeFileSync(`${folder}/${file}`, source.replace(from, to));
+  return { library: pathToFileURL(`${folder}/index.js`).href };
+}
+
+/** Broken locks, each with the violation that the checker must find in it. */
+export const MUTANTS = {
+  'SET NX plus release': { finds: 'tick twice', spec: () => ({ byHand: true, locks: [], jobs: [{ key: 'quick', cron: '* * * * * *', ttl: 600, duration: 2 }] }) },
+  'no tick mark': { finds: 'tick twice', spec: () => mutate('mark', 'jobs/decide.js', 'const first = schedule.next(accountedUpTo(record, local));', 'const first = schedule.next(local.after); if (busy) return { wakeAt: now + 20 };') },
+  'no owner check': { finds: 'two holders', spec: () => mutate('owner', 'stores/redis/scripts.js', '  if owners[i] == owner then', '  if owners[i] then') },
+  'no local deadline': { finds: 'two holders', spec: () => mutate('deadline', 'locks/lease.js', 'now >= this.#trustedUntil', 'false') },
+};

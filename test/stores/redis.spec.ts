@@ -1,0 +1,179 @@
+import { describe, expect, test } from '@jest/globals';
+import { Redis } from 'ioredis';
+import { once } from 'node:events';
+import { inspect } from 'node:util';
+import { RedisServer, startCluster, startRedisNodes } from '../../libs/dev-servers/src/index.js';
+import { boot, later } from '../support/fixtures.js';
+import { Link } from '../support/proxy.js';
+import { sleep, until } from '../support/until.js';
+
+const UNAVAILABLE = { code: 'LOCK_STORE_UNAVAILABLE' };
+const retried = (locks, key = 'key') => until(() => locks.tryAcquire(key, '5s').catch(() => null));
+
+async function behindLink(options = {}) {
+  const redis = later(await RedisServer.start());
+  const link = later(await Link.to(redis.port));
+  return { redis, link, ...(await boot({ url: link.through(redis.url), storeTimeout: 400, ...options })) };
+}
+
+test('a lock is a key with a TTL, and once released leaves nothing of its own', async () => {
+  const { redis, locks } = await behindLink({ instanceId: 'api-1' });
+  const lock = await locks.acquire('key', '5s');
+  expect(await redis.call('GET', 'lock:{0}:lock:key')).toMatch(/^api-1#/);
+  expect(await redis.call('PTTL', 'lock:{0}:lock:key')).toBeGreaterThan(4000);
+  await Promise.all([expect(locks.acquire('key', '5s', { wait: 50 })).rejects.toThrow('still held'), locks.acquire('forgotten', 100, { renew: false })]);
+  await lock.release();
+  await until(async () => (await redis.call('KEYS', '*')).join() === 'lock:{0}:meta');
+});
+
+test('a release while a renewal is in flight is no loss and leaves no key', async () => {
+  const { redis, link, locks } = await behindLink();
+  const events = [];
+  locks.events.subscribe(({ type }) => events.push(type));
+  const lock = await locks.acquire('key', 900);
+  link.hold('down');
+  await sleep(340);
+  const releasing = lock.release();
+  link.heal();
+  expect(await releasing).toBe(true);
+  await sleep(400);
+  expect(events).toEqual(['acquired']);
+  expect(await redis.call('KEYS', '*key')).toEqual([]);
+});
+
+test('a lease survives an outage shorter than its TTL, and aborts on time in a longer one', async () => {
+  const { link, locks } = await behindLink();
+  const lock = await locks.acquire('key', 2400);
+  link.cut();
+  await sleep(1000);
+  link.heal();
+  await sleep(1800);
+  lock.assertHeld();
+  link.hold('up', 'down');
+  const cut = performance.now();
+  await once(lock.signal, 'abort');
+  expect(performance.now() - cut).toBeLessThan(2400 + 150);
+  expect(await lock.release()).toBe(false);
+});
+
+test.each(['up', 'down'])('an acquire that times out with the link held %s leaves no orphan', async (direction) => {
+  const { redis, link, locks } = await behindLink();
+  await (await locks.acquire('warm-up', '1s')).release();
+  link.hold(direction);
+  await expect(locks.tryAcquire('key', '1h')).rejects.toMatchObject(UNAVAILABLE);
+  link.heal();
+  await retried(locks);
+  expect(await redis.call('PTTL', 'lock:{0}:lock:key')).toBeLessThanOrEqual(5000);
+});
+
+test('during an outage callers fail fast, and the circuit closes within 2 s of the return', async () => {
+  const { link, locks } = await behindLink();
+  link.hold('up', 'down');
+  await until(() => locks.status().state === 'down');
+  const timer = sleep(100, 'slow');
+  expect(await Promise.race([timer, Promise.allSettled(Array.from({ length: 200 }, () => locks.tryAcquire('key', '1s'))).then((all) => all[199].reason)])).toMatchObject(UNAVAILABLE);
+  link.heal();
+  await until(() => locks.tryAcquire('key', '1s').catch(() => null), 2000);
+});
+
+test('a deleted key aborts its holder at the next renewal; SCRIPT FLUSH and a foreign key do no harm', async () => {
+  const { redis, locks } = await behindLink();
+  await redis.call('LPUSH', 'lock:{0}:lock:foreign', 'x');
+  const [kept, deleted, foreign] = await Promise.all(['kept', 'deleted', 'foreign'].map((key) => locks.tryAcquire(key, 900)));
+  await redis.call('SCRIPT', 'FLUSH');
+  await redis.call('DEL', 'lock:{0}:lock:deleted');
+  await sleep(1000);
+  await redis.call('SCRIPT', 'FLUSH');
+  expect([foreign, deleted.signal.reason.reason, await kept.release()]).toEqual([null, 'taken', true]);
+});
+
+test('a demoted primary is a store error, not "held", and needs no restart', async () => {
+  const { redis, locks } = await behindLink();
+  const nowhere = later(await Link.to(redis.port));
+  nowhere.cut();
+  await locks.acquire('held', '1m');
+  await redis.call('REPLICAOF', '127.0.0.1', nowhere.port);
+  await expect(locks.tryAcquire('held', '1s')).rejects.toMatchObject({ ...UNAVAILABLE, message: expect.stringContaining('READONLY') });
+  await redis.call('REPLICAOF', 'NO', 'ONE');
+  await retried(locks);
+});
+
+test('a grant that no replica acknowledges is undone', async () => {
+  const primary = later(await RedisServer.start());
+  const replica = later(await RedisServer.start({ config: [`replicaof 127.0.0.1 ${primary.port}`] }));
+  await until(async () => (await primary.call('INFO')).includes('state=online'));
+  const [a, b] = await Promise.all([boot({ url: primary.url }), boot({ url: primary.url })]);
+  await retried(a.locks, 'warm-up');
+  await replica.signal('SIGSTOP');
+  await expect(a.locks.tryAcquire('key', '1h')).rejects.toThrow('no replica acknowledged');
+  await replica.signal('SIGCONT');
+  await retried(b.locks);
+});
+
+test('an app boots with Redis down, recovers, and tokens grow across an empty restart', async () => {
+  const redis = later(await RedisServer.start());
+  await redis.kill();
+  const { locks, said } = await boot({ url: redis.url });
+  expect(said('warn')).toEqual([expect.stringContaining('ECONNREFUSED')]);
+  await redis.restart();
+  const first = await retried(locks);
+  await first.release();
+  await redis.restart();
+  expect((await retried(locks)).fencingToken).toBeGreaterThan(first.fencingToken);
+});
+
+test('a wrong password is named and never shown', async () => {
+  const redis = later(await RedisServer.start({ password: 'right' }));
+  const { locks, logs } = await boot({ url: redis.url.replace('right', 'hunter2') });
+  const error = await locks.tryAcquire('key', '1s').catch((thrown) => thrown);
+  expect(error.message).toContain('WRONGPASS');
+  expect(inspect([error, logs, locks, locks.status()], { depth: 20 })).not.toContain('hunter2');
+});
+
+test("the app's client stays open, and data of a newer format is refused", async () => {
+  const redis = later(await RedisServer.start());
+  await redis.call('HSET', 'lock:{0}:meta', 'format', 2);
+  const client = new Redis(redis.url);
+  later({ close: () => client.disconnect() });
+  const { app, locks } = await boot({ redis: client });
+  await expect(locks.tryAcquire('key', '1s')).rejects.toThrow('upgrade nestjs-exclusive-cron');
+  await app.close();
+  expect(await client.ping()).toBe('PONG');
+});
+
+describe('a quorum', () => {
+  test('tells a grant that came too late from no quorum', async () => {
+    const group = later(await startRedisNodes(3));
+    const links = await Promise.all(group.nodes.map(async ({ port }) => later(await Link.to(port))));
+    const { locks } = await boot({ url: links.reduce((url, link) => link.through(url), group.url) });
+    for (const link of links) link.delay = 40;
+    await expect(locks.tryAcquire('key', 100)).rejects.toMatchObject({ reason: 'too-late' });
+    for (const link of links.slice(1)) link.cut();
+    await expect(locks.tryAcquire('key', '1s')).rejects.toMatchObject({ reason: 'no-quorum' });
+  });
+
+  test('tokens grow although each majority is different and one counter is far ahead', async () => {
+    const { url, nodes } = later(await startRedisNodes(3));
+    const { locks } = await boot({ url });
+    await nodes[0].call('HSET', 'lock:{0}:meta', 'token', String((Date.now() + 3_600_000) * 1000));
+    await nodes[2].signal('SIGSTOP');
+    const first = await locks.acquire('key', '5s');
+    await first.release();
+    await nodes[0].kill();
+    await nodes[2].signal('SIGCONT');
+    expect((await retried(locks)).fencingToken).toBeGreaterThan(first.fencingToken);
+  });
+
+  test('one server under two addresses fails the boot', async () => {
+    const { url, nodes } = later(await startRedisNodes(2));
+    const alias = later(await Link.to(nodes[0].port));
+    await expect(boot({ url: `${url},${alias.through(nodes[0].url)}` })).rejects.toThrow('same Redis server');
+  });
+});
+
+test('keys spread over the nodes of a Cluster', async () => {
+  const { url, nodes } = later(await startCluster({}, 0));
+  const { locks } = await boot({ url });
+  await Promise.all(Array.from({ length: 300 }, (_, index) => locks.acquire(`{same}:${index}`, '5s')));
+  for (const node of nodes) expect((await node.call('KEYS', '*same*')).length).toBeGreaterThan(50);
+});

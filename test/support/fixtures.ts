@@ -1,0 +1,47 @@
+import { afterEach, expect } from '@jest/globals';
+import { Module } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { ScheduleModule } from '@nestjs/schedule';
+import { DistributedLockService, ExclusiveJobsService, LockModule } from 'nestjs-exclusive-cron';
+import { findViolations } from '../faults/checker.js';
+import { Fleet } from './fleet.js';
+
+const cleanUps = [];
+afterEach(async () => {
+  for (const cleanUp of cleanUps.splice(0).reverse()) await cleanUp();
+});
+
+/** Stops or closes it after the test. */
+export function later(resource) {
+  cleanUps.push(() => (resource.close ?? resource.stop).call(resource));
+  return resource;
+}
+
+export const fleetOf = (spec) => later(new Fleet(spec));
+
+/** No tick twice, no two trusted holders, tokens in order, no crash. */
+export const expectSafe = (fleet) => expect([...findViolations(fleet.notes), ...fleet.casualties]).toEqual([]);
+
+export function expectConsecutive(starts, period) {
+  expect(starts.map(({ tick }) => tick)).toEqual(starts.map((_, index) => starts[0].tick + index * period));
+}
+
+/** An app in this process, with its log and job events captured. */
+export async function boot(options, { imports = [ScheduleModule.forRoot()], ...metadata } = {}) {
+  const logs = [];
+  const logger = Object.fromEntries(['log', 'warn', 'error'].map((level) => [level, (message) => logs.push({ level, message })]));
+  @Module({ imports: [...imports, ...(options ? [LockModule.forRoot(options)] : [])], ...metadata })
+  class AppModule {}
+  const app = later(await NestFactory.createApplicationContext(AppModule, { logger, abortOnError: false }));
+  const jobs = app.get(ExclusiveJobsService);
+  const events = [];
+  jobs.events.subscribe((event) => events.push(event));
+  const said = (level) => logs.filter((log) => log.level === level).map(({ message }) => message);
+  return { app, logs, said, events, jobs, locks: app.get(DistributedLockService) };
+}
+
+export function gate() {
+  let open;
+  const opened = new Promise((resolve) => (open = resolve));
+  return { open, opened };
+}

@@ -1,0 +1,72 @@
+import { once } from 'node:events';
+import { connect, createServer, type Socket } from 'node:net';
+import { freePort } from '../../libs/dev-servers/src/index.js';
+
+/** A loopback link to one server that a test can cut, hold, delay or make lose replies. */
+export class Link {
+  delay = 0;
+  /** Requests still arrive; their connection dies instead of answering. */
+  dropReplies = false;
+  private isCut = false;
+  private held = { up: false, down: false };
+  private readonly sockets = new Set<Socket>();
+  private readonly flushes = new Set<() => void>();
+  private readonly server = createServer({ noDelay: true }, (client) => this.join(client));
+
+  private constructor(
+    readonly port: number,
+    readonly target: number,
+  ) {}
+
+  static async to(target: number) {
+    const link = new Link(await freePort(), target);
+    await once(link.server.listen(link.port, '127.0.0.1'), 'listening');
+    return link;
+  }
+
+  through(url: string) {
+    return url.replace(`:${this.target}`, `:${this.port}`);
+  }
+
+  cut() {
+    this.isCut = true;
+    for (const socket of this.sockets) socket.destroy();
+  }
+
+  /** As in a partition, TCP keeps the bytes and delivers them when the link heals, even if the sender has given up. */
+  hold(...directions: ('up' | 'down')[]) {
+    for (const direction of directions) this.held[direction] = true;
+  }
+
+  heal() {
+    Object.assign(this, { isCut: false, delay: 0, dropReplies: false, held: { up: false, down: false } });
+    for (const flush of this.flushes) flush();
+  }
+
+  close() {
+    this.cut();
+    this.server.close();
+  }
+
+  private join(client) {
+    if (this.isCut) return client.destroy();
+    const upstream = connect({ port: this.target, host: '127.0.0.1', noDelay: true });
+    for (const [from, to, direction] of [[client, upstream, 'up'], [upstream, client, 'down']]) {
+      const queue = [];
+      const flush = () => {
+        while (queue.length && !this.held[direction] && queue[0].at <= performance.now()) {
+          const { data } = queue.shift();
+          if (data) to.write(data);
+          else if (this.flushes.delete(flush)) to.end();
+        }
+        if (queue.length && !this.held[direction]) setTimeout(flush, Math.max(1, queue[0].at - performance.now()));
+      };
+      const pass = (data) => queue.push({ data, at: performance.now() + this.delay }) === 1 && flush();
+      this.sockets.add(from);
+      this.flushes.add(flush);
+      from.on('error', () => {});
+      from.on('data', (data) => (direction === 'down' && this.dropReplies ? from.destroy() : pass(data)));
+      from.on('close', () => this.sockets.delete(from) && pass(undefined));
+    }
+  }
+}
