@@ -40,6 +40,8 @@ async function simulate(quorum, policy, duration, steps) {
   const world = new World();
   const notes = [];
   const random = seeded(duration);
+  // The library's own jitter too, so that a failure repeats.
+  Math.random = random;
   const nodes = [0, 1, 2].map(() => ({ data: new MemoryData(), slots: {} }));
   let over = false;
 
@@ -114,10 +116,10 @@ const step = fc.record({ who: fc.nat(2), link: fc.nat(2), fault: fc.constantFrom
 const policy = fc.constantFrom({}, { onCrash: 'rerun', retries: 1 }, { onOverlap: 'queue' }, { catchUp: { within: '5s', all: true } });
 
 test.each([
-  ['one store', false, 120],
-  ['a quorum', true, 40],
+  ['one store', false, 200],
+  ['a quorum', true, 80],
 ])('ticks and leases keep the promise on %s under any schedule of faults', async (_, quorum, numRuns) => {
   const runs = Number(process.env.MODEL_RUNS ?? numRuns);
   const property = fc.asyncProperty(policy, fc.nat(2500), fc.array(step, { minLength: 5, maxLength: 25 }), (...scenario) => simulate(quorum, ...scenario));
-  await fc.assert(property, { seed: 20270102, numRuns: runs, interruptAfterTimeLimit: 600_000 });
-}, 700_000);
+  await fc.assert(property, { seed: 20270102, numRuns: runs, endOnFailure: true });
+}, 600_000);

@@ -5,6 +5,8 @@ import { freePort } from '../../libs/dev-servers/src/index.js';
 /** A loopback link to one server that a test can cut, hold, delay or make lose replies. */
 export class Link {
   delay = 0;
+  /** Delays only the requests. */
+  oneWay = false;
   /** Requests still arrive; their connection dies instead of answering. */
   dropReplies = false;
   private isCut = false;
@@ -61,7 +63,7 @@ export class Link {
         }
         if (queue.length && !this.held[direction]) setTimeout(flush, Math.max(1, queue[0].at - performance.now()));
       };
-      const pass = (data) => queue.push({ data, at: performance.now() + this.delay }) === 1 && flush();
+      const pass = (data) => queue.push({ data, at: performance.now() + (this.oneWay && direction === 'down' ? 0 : this.delay) }) === 1 && flush();
       this.sockets.add(from);
       this.flushes.add(flush);
       from.on('error', () => {});

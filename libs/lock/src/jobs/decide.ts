@@ -123,7 +123,7 @@ function onTicks(draft: Draft, now: number, policy: JobPolicy, local: Local, bus
     return draft.gap('overlap', tick, tick).write();
 
   const replaced = record.due?.find(({ queued }) => queued);
-  if (replaced) draft.gap('overlap', replaced.tick, replaced.tick);
+  if (replaced) draft.gap('overlap', replaced.tick, replaced.tick, true);
   return draft
     .set({
       due: [

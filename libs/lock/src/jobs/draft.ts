@@ -39,9 +39,9 @@ export class Draft {
   }
 
   /** A long gap is one entry. Every claim closes the open gap, so one that grows never spans a run. */
-  gap(outcome: GapReason, tick: number, until: number): this {
+  gap(outcome: GapReason, tick: number, until: number, announce = outcome === 'missed'): this {
     const added: Gap = { outcome, tick, until };
-    if (outcome === 'missed') this.found.push(added);
+    if (announce) this.found.push(added);
     const open = this.record.gap;
     if (open?.outcome === outcome && open.until < tick) return this.set({ gap: { ...open, until } });
     return this.closeGap().set({ gap: added });

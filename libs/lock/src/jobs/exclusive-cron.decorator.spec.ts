@@ -118,7 +118,7 @@ describe('boot errors name the method', () => {
   test.each([
     ['no schedule', () => start([job(exclusive())]), /Service\.run .*@Cron and @Interval/],
     ['no ScheduleModule', () => start([job(everyMinute(), exclusive())], { imports: [] }), /Service\.run .*ScheduleModule/],
-    ['no LockModule', () => boot(undefined, { providers: [job(everyMinute(), exclusive())] }), /Service\.run .*LockModule/],
+    ['no LockModule', () => boot(undefined, { imports: [], providers: [job(everyMinute(), exclusive())] }), /Service\.run .*LockModule/],
     ['one key twice', () => start([job(everyMinute(), exclusive()), job(everyMinute(), exclusive())]), /used twice: by Service\.run and by Service\.run/],
     ['request scope', () => start([scoped(Scope.REQUEST)]), /Service\.run .*request-scoped/],
     ['transient scope', () => start([scoped(Scope.TRANSIENT)]), /Service\.run .*transient/],

@@ -33,7 +33,7 @@ export async function intercept(
   if (!interceptors.length) return work();
   const context = cronContext(handler, argument);
   const step = (index: number): Observable<unknown> => {
-    if (index === interceptors.length) return defer(async () => work());
+    if (index === interceptors.length) return from((async () => work())());
     // Bound when `handle` is called, as Nest does, so that an interceptor's AsyncLocalStorage reaches the body.
     const handle = () => defer(AsyncResource.bind(() => step(index + 1)));
     const result = interceptors[index].intercept(context, { handle });

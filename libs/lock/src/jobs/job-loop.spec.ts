@@ -71,11 +71,12 @@ describe('ticks', () => {
     ['queue', [10, 30], ['succeeded 10', 'overlap 20', 'running 30']],
   ])('a run of many TTLs with onOverlap %s', async (onOverlap, expected, history) => {
     const { world, join, ticks } = fleet({ onOverlap, body: (_, world) => world.sleep(25_000) });
-    const [a] = [await join('a'), await join('b')];
+    await join('a');
+    const b = await join('b');
     await world.advance(41_000);
     expect(ticks()).toEqual(expected);
-    expect(await a.history()).toEqual(history);
-    expect(a.said('warn').length > 0).toBe(onOverlap === 'skip');
+    expect(await b.history()).toEqual(history);
+    expect(b.said('warn')[0]).toMatch(/:20.000Z: (overlap, holder "a"|a later tick took its place)$/);
   });
 
   test('a different app under the same key is named', async () => {

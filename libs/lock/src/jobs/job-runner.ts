@@ -156,6 +156,10 @@ export class JobRunner {
   found(key: string, entry: Entry): void {
     if (!('until' in entry)) return this.announce(describe(key, entry));
     const [scheduledAt, until] = [new Date(entry.tick), new Date(entry.until)];
+    if (entry.outcome === 'overlap') {
+      this.logger.warn(`Job ${quote(key)} dropped queued tick ${scheduledAt.toISOString()}: a later tick took its place`);
+      return this.events.next({ status: 'skipped', reason: 'overlap', key, scheduledAt });
+    }
     const ticks =
       entry.until > entry.tick
         ? `ticks ${scheduledAt.toISOString()} to ${until.toISOString()}`

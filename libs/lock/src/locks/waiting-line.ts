@@ -26,6 +26,8 @@ export class WaitingLine {
   private outage?: unknown;
   private asking = false;
   private woken = false;
+  /** Undoing a split vote wakes this very line, so until the next poll a hint would only make it spin. */
+  private backingOff = false;
   private poll = FIRST_POLL;
   private timer: unknown;
 
@@ -77,6 +79,7 @@ export class WaitingLine {
   }
 
   wake(): void {
+    if (this.backingOff && this.waiters.size) return;
     this.woken = true;
     if (!this.asking) void this.serve();
   }
@@ -89,17 +92,19 @@ export class WaitingLine {
     const { clock, stores } = this.services;
     clock.clearTimer(this.timer);
     this.asking = true;
+    this.backingOff = false;
     let expiresIn = Infinity;
-    while (this.woken && this.waiters.size) {
+    while (this.woken && !this.backingOff && this.waiters.size) {
       this.woken = false;
       expiresIn = await this.askForFirst();
     }
     this.asking = false;
     if (this.waiters.size) {
-      this.timer = clock.setTimer(
-        () => this.wake(),
-        Math.min(this.poll * (1 - Math.random() / 4), expiresIn + 1),
-      );
+      const pause = this.poll * (this.backingOff ? Math.random() / 2 : 1 - Math.random() / 4);
+      this.timer = clock.setTimer(() => {
+        this.backingOff = false;
+        this.wake();
+      }, Math.min(pause, expiresIn + 1));
       this.poll = Math.min(this.poll * 2, SLOWEST_POLL);
     } else {
       this.onEmpty();
@@ -131,6 +136,7 @@ export class WaitingLine {
     const refusals = answers.filter((answer) => !(answer instanceof Error)) as Refusal[];
     this.outage = refusals.length ? undefined : answers[0];
     this.holder = refusals[0]?.owner ?? this.holder;
+    this.backingOff = refusals.some(({ split }) => split);
     return Math.min(...refusals.map(({ expiresIn }) => (expiresIn > 0 ? expiresIn : FIRST_POLL)));
   }
 }

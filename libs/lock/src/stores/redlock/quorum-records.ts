@@ -1,4 +1,3 @@
-import { randomInt } from 'node:crypto';
 import { type Clock, sleep } from '../../clock.js';
 import { Batcher } from '../batcher.js';
 import { type RecordStore, recovering, type SwapRequest } from '../lock-store.js';
@@ -17,7 +16,7 @@ interface Question extends Proposal {
  * after a split vote with one node silent nobody can tell whether that node made a winner.
  */
 export class QuorumRecords implements RecordStore {
-  private readonly proposer = String(randomInt(1e11, 1e12));
+  private readonly proposer = Math.random().toFixed(15).slice(2);
   private round = 0;
   private readonly questions: Batcher<Question, Vote[]>;
 

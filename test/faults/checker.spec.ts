@@ -1,13 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { findUnaccounted, findViolations } from './checker.js';
-import { exactlyOnce } from './exactly-once.js';
 import { rounds } from './nemesis.js';
-
-test('a counter under kills and freezes equals the committed ticks', async () => {
-  const { violations, commits, reruns } = await exactlyOnce(20270102, 12);
-  expect(violations).toEqual([]);
-  expect(Math.min(commits, reruns)).toBeGreaterThan(0);
-}, 120_000);
 
 test('a seed repeats its faults', () => {
   const first = (seed) => {

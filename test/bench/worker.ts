@@ -1,0 +1,66 @@
+// One contender in a process of its own, so that none inherits another's compiled code or garbage.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Link } from '../support/proxy.js';
+import { openContender } from './contenders.js';
+import { throughput } from './measure.js';
+import { schedulers } from './schedulers.js';
+
+let contender;
+const starts = [];
+const now = () => performance.timeOrigin + performance.now();
+
+const tasks = {
+  async open({ name, url, retry }) {
+    contender = await openContender(name, url, retry);
+  },
+
+  throughput({ work, callers, duration }) {
+    const call = contender[work];
+    return throughput(work === 'withLock' || work === 'decorator' ? call : async (key) => (await call(key))(), callers, duration);
+  },
+
+  async contend({ callers, duration }) {
+    const waits = [];
+    const end = performance.now() + duration;
+    let inTime = 0;
+    const caller = async () => {
+      while (performance.now() < end) {
+        const asked = performance.now();
+        const release = await contender.lock('hot');
+        waits.push(performance.now() - asked);
+        inTime += Number(performance.now() < end);
+        await sleep(1);
+        await release();
+      }
+    };
+    await Promise.all(Array.from({ length: callers }, caller));
+    return { waits, inTime };
+  },
+
+  async hold({ count, duration }) {
+    const heap = () => {
+      globalThis.gc();
+      return process.memoryUsage().heapUsed;
+    };
+    const before = heap();
+    const releases = [];
+    while (releases.length < count) releases.push(...(await Promise.all(Array.from({ length: 1000 }, (_, index) => contender.lock(`held:${releases.length + index}`)))));
+    const bytes = (heap() - before) / count;
+    const began = process.cpuUsage();
+    await sleep(duration);
+    const { user, system } = process.cpuUsage(began);
+    return { bytes, cpu: (user + system) / 1e6 };
+  },
+
+  schedule: ({ name, ...job }) => schedulers[name](job, (key, tick) => starts.push({ key, tick, delay: now() - tick })),
+  starts: () => starts,
+
+  /** A link that delays one direction by a timer's millisecond. */
+  async delay({ port }) {
+    return Object.assign(await Link.to(port), { delay: 0.5, oneWay: true }).port;
+  },
+};
+
+process.on('disconnect', () => process.exit());
+process.on('message', async ({ task, ...args }) => process.send({ result: await tasks[task](args) }));
+process.send({});
