@@ -23,7 +23,8 @@ test('a lock is a key with a TTL, and once released leaves nothing of its own', 
   expect(await redis.call('PTTL', 'lock:{0}:lock:key')).toBeGreaterThan(4000);
   await Promise.all([expect(locks.acquire('key', '5s', { wait: 50 })).rejects.toThrow('still held'), locks.acquire('forgotten', 100, { renew: false })]);
   await lock.release();
-  await until(async () => (await redis.call('KEYS', '*')).join() === 'lock:{0}:meta');
+  await until(async () => (await redis.call('HKEYS', 'lock:{0}:held')).join() === '');
+  expect(new Set(await redis.call('KEYS', '*'))).toEqual(new Set(['lock:{0}:meta', 'lock:{0}:held']));
 });
 
 test('a release while a renewal is in flight is no loss and leaves no key', async () => {

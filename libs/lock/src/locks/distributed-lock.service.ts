@@ -57,13 +57,13 @@ export class DistributedLockService {
   }
 
   /** The lock, or null at once if another holds it or waits for it. */
-  async tryAcquire(key: LockKey, ttl: Duration, options?: LockOptions): Promise<LockHandle | null> {
-    return await this.#take(planLock(key, ttl, options), false);
+  tryAcquire(key: LockKey, ttl: Duration, options?: LockOptions): Promise<LockHandle | null> {
+    return this.#planAndTake(key, ttl, options, false);
   }
 
   /** Waits its turn, then throws `LockTimeoutError`. */
-  async acquire(key: LockKey, ttl: Duration, options?: LockOptions): Promise<LockHandle> {
-    return (await this.#take(planLock(key, ttl, options), true))!;
+  acquire(key: LockKey, ttl: Duration, options?: LockOptions): Promise<LockHandle> {
+    return this.#planAndTake(key, ttl, options, true) as Promise<LockHandle>;
   }
 
   /** Runs `body` under the lock. A call nested in it for the same key re-enters. */
@@ -141,6 +141,15 @@ export class DistributedLockService {
   abortAll(): void {
     this.#taker.close(new LockStoreUnavailableError('closed', 'the application is shutting down'));
     for (const lease of this.leases) lease.lose('shutdown');
+  }
+
+  /** Not async, which would cost each call another promise. */
+  #planAndTake(key: LockKey, ttl: Duration, options: LockOptions | undefined, waits: boolean): Promise<LockHandle | null> {
+    try {
+      return this.#take(planLock(key, ttl, options), waits);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   #take(plan: LockPlan, waits: boolean): Promise<LockHandle | null> {

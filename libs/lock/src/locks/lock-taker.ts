@@ -14,6 +14,7 @@ export const MAX_WAITERS = 100_000;
 
 const slotsOf = (key: string, limit: number) =>
   Array.from({ length: limit }, (_, slot) => slotName(key, slot));
+const lineName = (key: string, plan: LockPlan) => `${plan.limit}:${key}`;
 const anyOf = <T>(items: T[]) => items[Math.floor(Math.random() * items.length)];
 
 /** Builds semaphores, waiting and several keys out of single leases, once for every store. */
@@ -40,8 +41,9 @@ export class LockTaker {
   }
 
   private takeOne(key: string, plan: LockPlan, deadline?: number): Promise<Lease | Refusal> {
-    if (deadline !== undefined) return this.waitFor(key, plan, deadline);
-    return plan.limit === 1 ? this.desk.ask(slotName(key), plan) : this.tryAnySlot(key, plan);
+    if (deadline !== undefined && this.lines.size && this.lines.has(lineName(key, plan))) return this.waitFor(key, plan, deadline, null);
+    const tried = plan.limit === 1 ? this.desk.ask(slotName(key), plan) : this.tryAnySlot(key, plan);
+    return deadline === undefined ? tried : tried.then((answer) => (answer instanceof Lease ? answer : this.waitFor(key, plan, deadline, answer.owner)));
   }
 
   /** Holds one slot at most at any moment, so that it never causes another caller to be refused wrongly. */
@@ -60,15 +62,10 @@ export class LockTaker {
     }
   }
 
-  private async waitFor(key: string, plan: LockPlan, deadline: number): Promise<Lease> {
-    const name = `${plan.limit}:${key}`;
+  private async waitFor(key: string, plan: LockPlan, deadline: number, holder: string | null): Promise<Lease> {
+    const name = lineName(key, plan);
     const { clock, instanceId } = this.settings;
-    let holder = null;
-    if (!this.lines.has(name)) {
-      const answer = await this.takeOne(key, plan);
-      if (answer instanceof Lease) return answer;
-      holder = answer.owner;
-    }
+    
     const link = this.stores.linkFor(slotName(key));
     if (link.outage) throw link.outage;
     if (this.waiting >= MAX_WAITERS)

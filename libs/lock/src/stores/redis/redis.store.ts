@@ -17,6 +17,13 @@ import * as scripts from './scripts.js';
 
 type Stamped = [expiresIn: number, value: string];
 
+/** One argument costs both sides far less than many. A TTL stays text, so that Lua need not format it. */
+function ownersAndTtls(requests: LeaseRequest[]): string {
+  const asks: string[] = [];
+  for (const { owner, ttl } of requests) asks.push(owner, `${ttl}`);
+  return JSON.stringify(asks);
+}
+
 /** One shard on one Redis primary. Every key carries the shard's hash tag, so a script may touch any of them. */
 export class RedisStore implements LockStore {
   /** The server's run id, where INFO is allowed. */
@@ -56,15 +63,11 @@ export class RedisStore implements LockStore {
   }
 
   async acquire(requests: AcquireRequest[]) {
-    const keys = [this.held, this.waiting];
     const waiters =
       requests.some(({ waiter }) => waiter) &&
       requests.map(({ waiter }) => (waiter ? [waiter.id, waiter.ticket] : false));
-    const args: Argument[] = [waiters ? JSON.stringify(waiters) : ''];
-    for (const { key, owner, ttl } of requests) {
-      keys.push(this.base + key);
-      args.push(owner, ttl);
-    }
+    const keys = this.lockKeys([this.held, this.waiting], requests);
+    const args = [waiters ? JSON.stringify(waiters) : '', ownersAndTtls(requests)];
     const [base, ...refusals] = await this.grant<[number, ...[number, string, number][]]>(
       scripts.ACQUIRE,
       keys,
@@ -77,14 +80,11 @@ export class RedisStore implements LockStore {
   }
 
   renew(requests: LeaseRequest[]) {
-    const args: Argument[] = [];
-    for (const { owner, ttl } of requests) args.push(owner, ttl);
-    return this.forOwners(scripts.RENEW, [this.held], args, requests);
+    return this.forOwners(scripts.RENEW, [this.held], [ownersAndTtls(requests)], requests);
   }
 
   release(requests: Omit<LeaseRequest, 'ttl'>[]) {
-    const args = [this.channel];
-    for (const { owner } of requests) args.push(owner);
+    const args = [this.channel, JSON.stringify(requests.map(({ owner }) => owner))];
     return this.forOwners(scripts.RELEASE, [this.held, this.waiting], args, requests);
   }
 
@@ -186,11 +186,15 @@ export class RedisStore implements LockStore {
     args: Argument[],
     requests: { key: string }[],
   ) {
-    for (const { key } of requests) keys.push(this.base + key);
-    const failed = await this.run<number[]>(script, keys, args);
+    const failed = await this.run<number[]>(script, this.lockKeys(keys, requests), args);
     const answers = requests.map(() => true);
     for (const index of failed) answers[index] = false;
     return answers;
+  }
+
+  private lockKeys(keys: string[], requests: { key: string }[]): string[] {
+    for (const { key } of requests) keys.push(this.base + key);
+    return keys;
   }
 
   private async scan(hash: string, toKey: (field: string, hash: string) => string): Promise<string[]> {

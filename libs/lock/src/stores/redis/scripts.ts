@@ -6,15 +6,13 @@ export interface Script {
   sha: string;
 }
 
+const LOCALS = `local call, sub, format, KEYS, ARGV, meta = redis.call, string.sub, string.format, KEYS, ARGV, KEYS[1]`;
+
 /**
- * Starts every script. KEYS[1] is the shard's meta hash, ARGV[1] the epoch that the caller knows, and
+ * Starts a script. KEYS[1] is the shard's meta hash, ARGV[1] the epoch that the caller knows, and
  * ARGV[2] is set when this may be another server than before.
  */
 const PRELUDE = `
-local call, sub, format = redis.call, string.sub, string.format
-local meta = KEYS[1]
--- A write that changes nothing: on a replica it fails, where a read would give a stale answer.
-call('HDEL', meta, '')
 local info = ''
 if ARGV[2] ~= '' then
   for _, section in ipairs({ 'server', 'replication' }) do
@@ -35,13 +33,16 @@ local state = call('HMGET', meta, 'epoch', 'grace', 'token')
 local graceUntil, token = tonumber(state[2]) or 0, tonumber(state[3]) or 0
 `;
 
+/** A write that changes nothing: on a replica it fails, where a read would give a stale answer. */
+const ON_PRIMARY = `call('HDEL', meta, '')`;
+
 const GUARD = `
 if state[1] ~= ARGV[1] then return redis.error_reply('RECOVERING') end
 `;
 
 /** Values in the shard's hashes are a 13-digit expiry, a space, and the rest. */
 export const STAMPS = `
-local function stamp(ends) return format('%013.0f ', ends) end
+local function stamp(ends) return format('%013d ', ends) end
 local function unstamp(value)
   if not value then return 0, false end
   return tonumber(sub(value, 1, 13)), sub(value, 15)
@@ -67,29 +68,31 @@ local queued = call('EXISTS', KEYS[3]) == 1
 `;
 
 const compile = (...parts: string[]): Script => {
-  const lua = PRELUDE + parts.join('');
+  const lua = [LOCALS, ...parts].join('\n');
   return { lua, sha: createHash('sha1').update(lua).digest('hex') };
 };
 
-export const script = (...parts: string[]): Script => compile(GUARD, ...parts);
+export const script = (...parts: string[]): Script => compile(ON_PRIMARY, PRELUDE, GUARD, ...parts);
 
 /** KEYS: meta, held, waiting. */
-export const HEARTBEAT = compile(
+export const HEARTBEAT = compile(ON_PRIMARY, PRELUDE, 
   STAMPS,
   `
 local stored = call('HGET', meta, 'format')
 if stored and stored ~= '${FORMAT_VERSION}' then return { stored } end
 local epoch, before = state[1], graceUntil
 if not epoch then
-  epoch = format('%.0f', micros)
+  epoch = format('%d', micros)
   graceUntil = now + (stored and ${GRACE} or ${FOUNDING_GRACE})
   call('HSET', meta, 'format', ${FORMAT_VERSION}, 'epoch', epoch)
 end
 if ARGV[1] ~= '' and ARGV[1] ~= epoch then graceUntil = math.max(graceUntil, math.floor(epoch / 1000) + ${GRACE}) end
 -- Further off than a whole grace period: the clock has stepped back.
 if graceUntil > now + ${GRACE} then graceUntil = now end
-if graceUntil ~= before then call('HSET', meta, 'grace', format('%.0f', graceUntil)) end
+if graceUntil ~= before then call('HSET', meta, 'grace', format('%d', graceUntil)) end
 
+-- One long value keeps the hash a real hash table: in its compact form every lookup is a scan.
+call('HSETNX', KEYS[2], '', '9999999999999 ' .. string.rep('-', 200))
 -- Sweep out what dead holders and waiters left behind.
 for hash = 2, 3 do
   local sample = call('HRANDFIELD', KEYS[hash], 200, 'WITHVALUES')
@@ -103,21 +106,21 @@ return { '${FORMAT_VERSION}', micros, epoch, graceUntil - now, replicas, info:ma
 );
 
 /**
- * KEYS: meta, held, waiting, the locks. ARGV from 3: the waiters as JSON, then owner and TTL for each lock.
+ * KEYS: meta, held, waiting, the locks. ARGV from 3: the waiters, and the owner and TTL of each lock, as JSON.
  * Returns the token before the first of this batch, then position, owner and time left for each refusal.
  * The held hash has no TTL, so it still says who holds a lock whose key was evicted.
  */
-export const ACQUIRE = script(
+export const ACQUIRE = compile(PRELUDE, GUARD, 
   STAMPS,
   QUEUES,
   `
 if graceUntil > now then return redis.error_reply('RECOVERING') end
 local waiters = ARGV[3] ~= '' and cjson.decode(ARGV[3])
-local held = call('HMGET', KEYS[2], unpack(KEYS, 4))
+local asks, held = cjson.decode(ARGV[4]), call('HMGET', KEYS[2], unpack(KEYS, 4))
 local base = math.max(token, micros)
 local reply, granted, count, lastTtl, expiry = { base }, {}, 0
 for i = 1, #held do
-  local key, owner, ttl = KEYS[i + 3], ARGV[2 * i + 2], ARGV[2 * i + 3]
+  local key, owner, ttl = KEYS[i + 3], asks[2 * i - 1], asks[2 * i]
   local waiter, ends, holder, first = waiters and waiters[i], 0
   if held[i] then
     ends, holder = unstamp(held[i])
@@ -148,22 +151,21 @@ for i = 1, #held do
     reply[#reply + 1] = { i - 1, holder or '', ends - now }
   end
 end
-if count > 0 then
-  call('HSET', KEYS[2], unpack(granted))
-  call('HSET', meta, 'token', format('%.0f', base + #held))
-end
+if count > 0 then call('HSET', KEYS[2], unpack(granted)) end
+-- Also when nothing was granted: on a replica this fails, so that its stale view is not taken for "held".
+call('HSET', meta, 'token', format('%d', base + #held))
 return reply
 `,
 );
 
-/** KEYS: meta, held, the locks. ARGV from 3: owner and TTL for each lock. Returns the positions that failed. */
+/** KEYS: meta, held, the locks. ARGV[3]: the owner and TTL of each lock, as JSON. Returns the positions that failed. */
 export const RENEW = script(
   STAMPS,
   `
 local owners, held = call('MGET', unpack(KEYS, 3)), call('HMGET', KEYS[2], unpack(KEYS, 3))
-local failed, renewed = {}, {}
+local asks, failed, renewed = cjson.decode(ARGV[3]), {}, {}
 for i = 1, #owners do
-  local key, owner, ttl = KEYS[i + 2], ARGV[2 * i + 1], ARGV[2 * i + 2]
+  local key, owner, ttl = KEYS[i + 2], asks[2 * i - 1], asks[2 * i]
   local ends, holder = unstamp(held[i])
   local putBack = not owners[i] and graceUntil > now and (ends <= now or holder == owner)
   if owners[i] ~= owner and not putBack then
@@ -179,15 +181,23 @@ return failed
 `,
 );
 
-/** KEYS: meta, held, waiting, the locks. ARGV from 3: the channel, then each owner. Returns the positions that failed. */
-export const RELEASE = script(
+/**
+ * KEYS: meta, held, waiting, the locks. ARGV from 3: the channel, and the owners as JSON. Returns the positions that
+ * failed. It needs no prelude: freeing one's own lock is safe in any epoch.
+ */
+export const RELEASE = compile(
   STAMPS,
+  'local now',
   QUEUES,
   `
-local owners = call('MGET', unpack(KEYS, 4))
+if queued then
+  local time = call('TIME')
+  now = time[1] * 1000 + math.floor(time[2] / 1000)
+end
+local asks, owners = cjson.decode(ARGV[4]), call('MGET', unpack(KEYS, 4))
 local failed, freed, count = {}, {}, 0
 for i = 1, #owners do
-  local key, owner = KEYS[i + 3], ARGV[i + 3]
+  local key, owner = KEYS[i + 3], asks[i]
   if owners[i] == owner then
     count = count + 1
     freed[count] = key
@@ -230,7 +240,9 @@ return reply
 export const SCAN = script(`
 local page = call('HSCAN', KEYS[2], ARGV[3], 'COUNT', 500)
 local fields = {}
-for i = 1, #page[2], 2 do fields[#fields + 1] = page[2][i] end
+for i = 1, #page[2], 2 do
+  if page[2][i] ~= '' then fields[#fields + 1] = page[2][i] end
+end
 return { page[1], KEYS[2], fields }
 `);
 
