@@ -33,22 +33,35 @@ const five = (key) => [1, 2, 3, 4, 5].map((part) => `${key}:${part}`);
 const redlockOf = (Redlock) => (redis, retry) => {
   const redlock = new Redlock(redis, { retryCount: -1, retryDelay: retry, retryJitter: retry / 2 });
   const take = (keys) => redlock.acquire(keys, TTL).then((lock) => () => lock.release());
-  return { lock: (key) => take([key]), keys: (key) => take(five(key)), withLock: (key) => redlock.using([key], TTL, nothing) };
+  return {
+    lock: (key) => take([key]),
+    keys: (key) => take(five(key)),
+    withLock: (key) => redlock.using([key], TTL, nothing),
+  };
 };
 
 /** Each gives `lock(key)`, which waits and returns a release function, and whatever else it has. */
 const PEERS = {
   redlock: async (...args) => redlockOf((await import('redlock')).default)(...args),
-  '@sesamecare-oss/redlock': async (...args) => redlockOf((await import('@sesamecare-oss/redlock')).Redlock)(...args),
+  '@sesamecare-oss/redlock': async (...args) =>
+    redlockOf((await import('@sesamecare-oss/redlock')).Redlock)(...args),
   async 'redis-semaphore'(redis, retryInterval) {
     const { Mutex, RedlockMutex, Semaphore } = await import('redis-semaphore');
     const options = { lockTimeout: TTL, acquireTimeout: 60_000, retryInterval };
     const take = (lock) => lock.acquire().then(() => () => lock.release());
-    const lock = (key) => take(redis.length > 1 ? new RedlockMutex(redis, key, options) : new Mutex(redis[0], key, options));
-    return { lock, withLock: (key) => lock(key).then((release) => nothing().finally(release)), semaphore: (key) => take(new Semaphore(redis[0], key, 5, options)) };
+    const lock = (key) =>
+      take(redis.length > 1 ? new RedlockMutex(redis, key, options) : new Mutex(redis[0], key, options));
+    return {
+      lock,
+      withLock: (key) => lock(key).then((release) => nothing().finally(release)),
+      semaphore: (key) => take(new Semaphore(redis[0], key, 5, options)),
+    };
   },
   async verrou(redis, delay) {
-    const [{ LockFactory }, { RedisStore }] = await Promise.all([import('@verrou/core'), import('@verrou/core/drivers/redis')]);
+    const [{ LockFactory }, { RedisStore }] = await Promise.all([
+      import('@verrou/core'),
+      import('@verrou/core/drivers/redis'),
+    ]);
     const factory = new LockFactory(new RedisStore({ connection: redis[0] }), { retry: { delay } });
     return {
       async lock(key) {
@@ -66,18 +79,28 @@ export async function openContender(name, url, retry = 10) {
   if (name === OURS) {
     const app = await ourApp(url);
     const [locks, orders] = [app.get(DistributedLockService), app.get(Orders)];
-    const take = (key, options = undefined) => locks.acquire(key, TTL, options).then((lock) => () => lock.release());
-    return { lock: take, keys: (key) => take(five(key)), semaphore: (key) => take(key, { limit: 5 }), withLock: (key) => locks.withLock(key, TTL, nothing), decorator: (key) => orders.update(key) };
+    const take = (key, options = undefined) =>
+      locks.acquire(key, TTL, options).then((lock) => () => lock.release());
+    return {
+      lock: take,
+      keys: (key) => take(five(key)),
+      semaphore: (key) => take(key, { limit: 5 }),
+      withLock: (key) => locks.withLock(key, TTL, nothing),
+      decorator: (key) => orders.update(key),
+    };
   }
   if (name === 'upsert and delete') {
     const pool = new pg.Pool({ connectionString: url, max: 20 });
-    await pool.query('CREATE TABLE IF NOT EXISTS plain (resource text PRIMARY KEY, owner text, expires_at timestamptz)');
+    await pool.query(
+      'CREATE TABLE IF NOT EXISTS plain (resource text PRIMARY KEY, owner text, expires_at timestamptz)',
+    );
     const text = `INSERT INTO plain VALUES ($1, $2, now() + interval '10 s') ON CONFLICT (resource) DO UPDATE SET owner = $2, expires_at = EXCLUDED.expires_at WHERE plain.expires_at < now()`;
     return {
       async lock(key) {
         const values = [key, randomUUID()];
         if (!(await pool.query({ name: 'take', text, values })).rowCount) throw new Error('held');
-        return () => pool.query({ name: 'free', text: 'DELETE FROM plain WHERE resource = $1 AND owner = $2', values });
+        return () =>
+          pool.query({ name: 'free', text: 'DELETE FROM plain WHERE resource = $1 AND owner = $2', values });
       },
     };
   }
@@ -86,4 +109,5 @@ export async function openContender(name, url, retry = 10) {
   return { ...peer, decorator: peer.withLock };
 }
 
-export const variants = (libraries = Object.keys(PEERS)) => libraries.flatMap((library) => [library, `${library}+pipelining`]);
+export const variants = (libraries = Object.keys(PEERS)) =>
+  libraries.flatMap((library) => [library, `${library}+pipelining`]);

@@ -1,10 +1,19 @@
-import { PostgresServer, RedisServer, startCluster, startRedisNodes, startSentinel } from '../../libs/dev-servers/src/index.js';
+import {
+  PostgresServer,
+  RedisServer,
+  startCluster,
+  startRedisNodes,
+  startSentinel,
+} from '../../libs/dev-servers/src/index.js';
 import { OURS, variants } from './contenders.js';
 import { interleave, percentile } from './measure.js';
 import { startContender, startWorker, stopAll } from './workers.js';
 
 const REDLOCKS = ['redlock', '@sesamecare-oss/redlock'];
-const CAN = { semaphore: (name) => name.startsWith('redis-semaphore'), keys: (name) => name.includes('redlock') };
+const CAN = {
+  semaphore: (name) => name.startsWith('redis-semaphore'),
+  keys: (name) => name.includes('redlock'),
+};
 
 async function cycles(report, { rounds }, store, peers, rows) {
   const names = [OURS, ...peers];
@@ -16,7 +25,9 @@ async function cycles(report, { rounds }, store, peers, rows) {
     // The warm-up also picks each library's better configuration.
     const trial = await interleave(able, 2, measure(250));
     const library = (name) => name.split('+')[0];
-    const best = able.filter((name) => !able.some((other) => library(other) === library(name) && trial[other][1] > trial[name][1]));
+    const best = able.filter(
+      (name) => !able.some((other) => library(other) === library(name) && trial[other][1] > trial[name][1]),
+    );
     report({ title, unit: 'cycles/s', goal }, await interleave(best, rounds, measure(500)));
   }
   await stopAll(Object.values(workers));
@@ -36,28 +47,72 @@ export const lockRows = {
       ['withLock, 1 caller', 'withLock', 1],
     ]),
 
-  quorum: async (report, options) => cycles(report, options, await startRedisNodes(3), variants([...REDLOCKS, 'redis-semaphore']), [['Quorum of three, 256 callers', 'lock', 256, 3]]),
-  postgres: async (report, options) => cycles(report, options, await PostgresServer.start(), ['upsert and delete'], [['PostgreSQL, 256 callers', 'lock', 256, 4], ['PostgreSQL, 1 caller', 'lock', 1]]),
-  sentinel: async (report, options) => cycles(report, options, await startSentinel(), variants(), [['Sentinel with a replica, 256 callers', 'lock', 256, 2]]),
-  cluster: async (report, options) => cycles(report, options, await startCluster({}, 0), variants(), [['Cluster of three, 256 callers', 'lock', 256, 2]]),
+  quorum: async (report, options) =>
+    cycles(report, options, await startRedisNodes(3), variants([...REDLOCKS, 'redis-semaphore']), [
+      ['Quorum of three, 256 callers', 'lock', 256, 3],
+    ]),
+  postgres: async (report, options) =>
+    cycles(
+      report,
+      options,
+      await PostgresServer.start(),
+      ['upsert and delete'],
+      [
+        ['PostgreSQL, 256 callers', 'lock', 256, 4],
+        ['PostgreSQL, 1 caller', 'lock', 1],
+      ],
+    ),
+  sentinel: async (report, options) =>
+    cycles(report, options, await startSentinel(), variants(), [
+      ['Sentinel with a replica, 256 callers', 'lock', 256, 2],
+    ]),
+  cluster: async (report, options) =>
+    cycles(report, options, await startCluster({}, 0), variants(), [
+      ['Cluster of three, 256 callers', 'lock', 256, 2],
+    ]),
 
   async delayed(report, options) {
     const [redis, link] = await Promise.all([RedisServer.start(), startWorker()]);
-    const store = { url: `redis://127.0.0.1:${await link.ask('delay', { port: redis.port })}`, stop: () => Promise.all([link.stop(), redis.stop()]) };
-    await cycles(report, options, store, variants(), [256, 16, 1].map((callers) => [`Redis 1 ms away, ${callers} caller${callers > 1 ? 's' : ''}`, 'lock', callers]));
+    const store = {
+      url: `redis://127.0.0.1:${await link.ask('delay', { port: redis.port })}`,
+      stop: () => Promise.all([link.stop(), redis.stop()]),
+    };
+    await cycles(
+      report,
+      options,
+      store,
+      variants(),
+      [256, 16, 1].map((callers) => [
+        `Redis 1 ms away, ${callers} caller${callers > 1 ? 's' : ''}`,
+        'lock',
+        callers,
+      ]),
+    );
   },
 
   async contention(report, { rounds }) {
     const redis = await RedisServer.start();
     const fleets = {};
-    for (const name of [OURS, 'redlock', 'redis-semaphore', 'verrou']) fleets[name] = await startContender(name, redis.url, 4);
+    for (const name of [OURS, 'redlock', 'redis-semaphore', 'verrou'])
+      fleets[name] = await startContender(name, redis.url, 4);
     const measure = (duration) => async (name) => {
-      const results = await Promise.all(fleets[name].map((worker) => worker.ask('contend', { callers: 8, duration })));
-      return { p99: percentile(results.flatMap(({ waits }) => waits), 0.99), rate: (results.reduce((sum, { inTime }) => sum + inTime, 0) * 1000) / duration };
+      const results = await Promise.all(
+        fleets[name].map((worker) => worker.ask('contend', { callers: 8, duration })),
+      );
+      return {
+        p99: percentile(
+          results.flatMap(({ waits }) => waits),
+          0.99,
+        ),
+        rate: (results.reduce((sum, { inTime }) => sum + inTime, 0) * 1000) / duration,
+      };
     };
     await interleave(Object.keys(fleets), 1, measure(1500));
     const samples = await interleave(Object.keys(fleets), rounds, measure(1500));
-    report({ title: 'One key, 4 × 8 callers: p99 wait', unit: 'ms', goal: 5, lower: true, field: 'p99' }, samples);
+    report(
+      { title: 'One key, 4 × 8 callers: p99 wait', unit: 'ms', goal: 5, lower: true, field: 'p99' },
+      samples,
+    );
     report({ title: 'One key, 4 × 8 callers: hand-offs', unit: 'a second', goal: 1, field: 'rate' }, samples);
     await stopAll(Object.values(fleets));
     await redis.stop();
@@ -73,7 +128,10 @@ export const lockRows = {
       await Promise.all([worker.stop(), redis.stop()]);
       return { ...result, lost };
     });
-    report({ title: `100,000 locks held for ${holdFor} s: CPU`, unit: 's', goal: 2, lower: true, field: 'cpu' }, samples);
+    report(
+      { title: `100,000 locks held for ${holdFor} s: CPU`, unit: 's', goal: 2, lower: true, field: 'cpu' },
+      samples,
+    );
     report({ title: '100,000 locks: heap for each', unit: 'bytes', lower: true, field: 'bytes' }, samples);
     report({ title: '100,000 locks: lost', unit: 'locks', lower: true, field: 'lost' }, samples);
   },

@@ -10,27 +10,50 @@ import { summarise } from './measure.js';
 const groups = { ...lockRows, ...jobRows };
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { rounds: { type: 'string', default: '5' }, hold: { type: 'string', default: '60' }, chart: { type: 'string' }, all: { type: 'boolean' } },
+  options: {
+    rounds: { type: 'string', default: '5' },
+    hold: { type: 'string', default: '60' },
+    chart: { type: 'string' },
+    all: { type: 'boolean' },
+  },
 });
-if (positionals.some((name) => !groups[name])) throw new Error(`Usage: [${Object.keys(groups).join('|')}]... [--rounds 5] [--hold 60] [--all] [--chart file.svg]`);
+if (positionals.some((name) => !groups[name]))
+  throw new Error(
+    `Usage: [${Object.keys(groups).join('|')}]... [--rounds 5] [--hold 60] [--all] [--chart file.svg]`,
+  );
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130));
 
 const number = (value) => Number(value.toPrecision(3)).toLocaleString('en');
-const shown = ({ median, min, max }) => `${number(median)}${min < max ? ` (${number(min)}–${number(max)})` : ''}`;
+const shown = ({ median, min, max }) =>
+  `${number(median)}${min < max ? ` (${number(min)}–${number(max)})` : ''}`;
 const withGoals = [];
 
 function report({ title, unit, goal, lower, field }, samples) {
-  const results = Object.entries(samples).map(([name, all]) => ({ name, ...summarise(all.map((sample) => (field ? sample[field] : sample))) }));
+  const results = Object.entries(samples).map(([name, all]) => ({
+    name,
+    ...summarise(all.map((sample) => (field ? sample[field] : sample))),
+  }));
   const ours = results.find(({ name }) => name === OURS);
-  const peers = results.filter((result) => result !== ours).sort((a, b) => (lower ? a.median - b.median : b.median - a.median));
-  const ratio = peers[0] && ours.median && (lower ? peers[0].median / ours.median : ours.median / peers[0].median);
-  const others = peers.slice(0, values.all ? undefined : 1).map((peer) => `${shown(peer)} ${peer.name}`).join('; ');
-  console.log(`| ${title} | ${unit} | ${shown(ours)} | ${others} | ${ratio ? `${ratio.toFixed(2)}×` : ''} | ${goal ? `${number(goal)}×${ratio >= goal ? '' : ' missed'}` : ''} |`);
+  const peers = results
+    .filter((result) => result !== ours)
+    .sort((a, b) => (lower ? a.median - b.median : b.median - a.median));
+  const ratio =
+    peers[0] && ours.median && (lower ? peers[0].median / ours.median : ours.median / peers[0].median);
+  const others = peers
+    .slice(0, values.all ? undefined : 1)
+    .map((peer) => `${shown(peer)} ${peer.name}`)
+    .join('; ');
+  console.log(
+    `| ${title} | ${unit} | ${shown(ours)} | ${others} | ${ratio ? `${ratio.toFixed(2)}×` : ''} | ${goal ? `${number(goal)}×${ratio >= goal ? '' : ' missed'}` : ''} |`,
+  );
   if (goal) withGoals.push({ title, ratio, goal });
 }
 
-console.log(`Node ${process.version}, ${availableParallelism()} cores of ${cpus()[0].model}. Median (lowest–highest).\n`);
+console.log(
+  `Node ${process.version}, ${availableParallelism()} cores of ${cpus()[0].model}. Median (lowest–highest).\n`,
+);
 console.log('| Work | Unit | exclusive-cron | Best peer | Ratio | Goal |\n|---|---|---|---|---|---|');
-for (const name of positionals.length ? positionals : Object.keys(groups)) await groups[name](report, { rounds: Number(values.rounds), holdFor: Number(values.hold) });
+for (const name of positionals.length ? positionals : Object.keys(groups))
+  await groups[name](report, { rounds: Number(values.rounds), holdFor: Number(values.hold) });
 if (values.chart) writeFileSync(values.chart, chart(withGoals));
 process.exit();

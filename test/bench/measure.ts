@@ -1,13 +1,19 @@
-export const percentile = (values, part) => values.toSorted((a, b) => a - b)[Math.min(values.length - 1, Math.floor(part * values.length))];
+export const percentile = (values, part) =>
+  values.toSorted((a, b) => a - b)[Math.min(values.length - 1, Math.floor(part * values.length))];
 
-export const summarise = (values) => ({ median: percentile(values, 0.5), min: Math.min(...values), max: Math.max(...values) });
+export const summarise = (values) => ({
+  median: percentile(values, 0.5),
+  min: Math.min(...values),
+  max: Math.max(...values),
+});
 
 /** Cycles a second of `callers` loops, each on keys that nobody else uses. */
 export async function throughput(cycle, callers, duration) {
   const began = performance.now();
   let count = 0;
   const caller = async (id) => {
-    for (let round = 0; performance.now() - began < duration; round++, count++) await cycle(`order:${id}:${round % 1000}`);
+    for (let round = 0; performance.now() - began < duration; round++, count++)
+      await cycle(`order:${id}:${round % 1000}`);
   };
   await Promise.all(Array.from({ length: callers }, (_, id) => caller(id)));
   return (count * 1000) / (performance.now() - began);

@@ -8,7 +8,11 @@ const keys = (count) => Array.from({ length: count }, (_, index) => `tenant-${in
 export const schedulers = {
   async [OURS]({ url, count, cron }, started) {
     const jobs = (await ourApp(url)).get(ExclusiveJobsService);
-    await Promise.all(keys(count).map((key) => jobs.register({ key, ttl: '30s', cron, handler: (run) => started(key, Number(run.scheduledAt)) })));
+    await Promise.all(
+      keys(count).map((key) =>
+        jobs.register({ key, ttl: '30s', cron, handler: (run) => started(key, Number(run.scheduledAt)) }),
+      ),
+    );
   },
 
   /** The least that a lock can do: one SET NX for each tick, on the CronJob that @Cron makes. */
@@ -26,9 +30,16 @@ export const schedulers = {
   async BullMQ({ url, count, cron, first }, started) {
     const { Queue, Worker } = await import('bullmq');
     const connection = { host: '127.0.0.1', port: Number(new URL(url).port) };
-    const worker = new Worker('jobs', async (job) => started(job.name, job.opts.prevMillis), { connection, concurrency: 100, removeOnComplete: { count: 0 } });
+    const worker = new Worker('jobs', async (job) => started(job.name, job.opts.prevMillis), {
+      connection,
+      concurrency: 100,
+      removeOnComplete: { count: 0 },
+    });
     await worker.waitUntilReady();
     const queue = new Queue('jobs', { connection });
-    if (first) await Promise.all(keys(count).map((key) => queue.upsertJobScheduler(key, { pattern: cron }, { name: key })));
+    if (first)
+      await Promise.all(
+        keys(count).map((key) => queue.upsertJobScheduler(key, { pattern: cron }, { name: key })),
+      );
   },
 };

@@ -16,7 +16,11 @@ const tasks = {
 
   throughput({ work, callers, duration }) {
     const call = contender[work];
-    return throughput(work === 'withLock' || work === 'decorator' ? call : async (key) => (await call(key))(), callers, duration);
+    return throughput(
+      work === 'withLock' || work === 'decorator' ? call : async (key) => (await call(key))(),
+      callers,
+      duration,
+    );
   },
 
   async contend({ callers, duration }) {
@@ -44,7 +48,12 @@ const tasks = {
     };
     const before = heap();
     const releases = [];
-    while (releases.length < count) releases.push(...(await Promise.all(Array.from({ length: 1000 }, (_, index) => contender.lock(`held:${releases.length + index}`)))));
+    while (releases.length < count)
+      releases.push(
+        ...(await Promise.all(
+          Array.from({ length: 1000 }, (_, index) => contender.lock(`held:${releases.length + index}`)),
+        )),
+      );
     const bytes = (heap() - before) / count;
     const began = process.cpuUsage();
     await sleep(duration);
@@ -52,7 +61,8 @@ const tasks = {
     return { bytes, cpu: (user + system) / 1e6 };
   },
 
-  schedule: ({ name, ...job }) => schedulers[name](job, (key, tick) => starts.push({ key, tick, delay: now() - tick })),
+  schedule: ({ name, ...job }) =>
+    schedulers[name](job, (key, tick) => starts.push({ key, tick, delay: now() - tick })),
   starts: () => starts,
 
   /** A link that delays one direction by a timer's millisecond. */

@@ -2,10 +2,16 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 
 export async function startWorker() {
-  const child = fork(new URL('worker.js', import.meta.url), { execArgv: ['--expose-gc'], stdio: ['ignore', 'inherit', 'inherit', 'ipc'] });
+  const child = fork(new URL('worker.js', import.meta.url), {
+    execArgv: ['--expose-gc'],
+    stdio: ['ignore', 'inherit', 'inherit', 'ipc'],
+  });
   const exited = once(child, 'exit');
   const answer = async () => {
-    const [message] = await Promise.race([once(child, 'message'), exited.then(() => Promise.reject(new Error('a benchmark process ended')))]);
+    const [message] = await Promise.race([
+      once(child, 'message'),
+      exited.then(() => Promise.reject(new Error('a benchmark process ended'))),
+    ]);
     return message.result;
   };
   await answer();
@@ -17,11 +23,13 @@ export async function startWorker() {
 
 /** `count` processes of one contender, connected. */
 export function startContender(name, url, count = 1, retry = undefined) {
-  return Promise.all(Array.from({ length: count }, async () => {
-    const worker = await startWorker();
-    await worker.ask('open', { name, url, retry });
-    return worker;
-  }));
+  return Promise.all(
+    Array.from({ length: count }, async () => {
+      const worker = await startWorker();
+      await worker.ask('open', { name, url, retry });
+      return worker;
+    }),
+  );
 }
 
 export const stopAll = (workers) => Promise.all(workers.flat().map((worker) => worker.stop()));

@@ -13,13 +13,25 @@ const MARKUP = '<img src=x onerror="document.title=1">';
 let browser;
 
 beforeAll(async () => {
-  const executablePath = process.env.CHROMIUM ?? execFileSync('sh', ['-c', 'command -v chromium || command -v google-chrome'], { encoding: 'utf8' }).trim();
-  browser = await chromium.launch({ executablePath, args: ['--disable-background-networking', '--disable-component-update', '--disable-quic'] });
+  const executablePath =
+    process.env.CHROMIUM ??
+    execFileSync('sh', ['-c', 'command -v chromium || command -v google-chrome'], {
+      encoding: 'utf8',
+    }).trim();
+  browser = await chromium.launch({
+    executablePath,
+    args: ['--disable-background-networking', '--disable-component-update', '--disable-quic'],
+  });
 });
 afterAll(() => browser.close());
 
 async function open() {
-  @Module({ imports: [LockModule.forRoot({ url: 'memory:', instanceId: 'api-1' }), DashboardModule.forRoot({ token })] })
+  @Module({
+    imports: [
+      LockModule.forRoot({ url: 'memory:', instanceId: 'api-1' }),
+      DashboardModule.forRoot({ token }),
+    ],
+  })
   class AppModule {}
   const app = later(await NestFactory.create(AppModule, { logger: false, forceCloseConnections: true }));
   await app.listen(0, '127.0.0.1');
@@ -28,12 +40,23 @@ async function open() {
   page.on('pageerror', (error) => problems.push(error.message));
   page.on('request', (request) => request.url().startsWith(url) || problems.push(request.url()));
   page.on('dialog', (dialog) => dialog.accept());
-  return { page, url: `${url}/cron`, problems, jobs: app.get(ExclusiveJobsService), locks: app.get(DistributedLockService) };
+  return {
+    page,
+    url: `${url}/cron`,
+    problems,
+    jobs: app.get(ExclusiveJobsService),
+    locks: app.get(DistributedLockService),
+  };
 }
 
 test('by keyboard alone: sign in, pause, resume, trigger, and read the error as text', async () => {
   const { page, url, problems, jobs, locks } = await open();
-  await jobs.register({ key: MARKUP, ttl: '5s', cron: '0 2 29 2 *', handler: () => Promise.reject(new Error(MARKUP)) });
+  await jobs.register({
+    key: MARKUP,
+    ttl: '5s',
+    cron: '0 2 29 2 *',
+    handler: () => Promise.reject(new Error(MARKUP)),
+  });
   await locks.acquire(MARKUP, '1m');
   await page.goto(url);
   await page.getByLabel('Token').waitFor();
@@ -55,20 +78,38 @@ test('by keyboard alone: sign in, pause, resume, trigger, and read the error as 
   await press('Shift+Tab', 'Shift+Tab', 'Enter');
   expect(await page.locator('dialog pre').textContent()).toBe(MARKUP);
   expect(await page.locator('#locks td').first().textContent()).toBe(MARKUP);
-  expect([await page.locator('img').count(), await page.title(), problems]).toEqual([0, 'Jobs and locks', []]);
+  expect([await page.locator('img').count(), await page.title(), problems]).toEqual([
+    0,
+    'Jobs and locks',
+    [],
+  ]);
 
-  const background = (colorScheme) => page.emulateMedia({ colorScheme }).then(() => page.evaluate(() => getComputedStyle(document.body).backgroundColor));
-  expect([await background('light'), await background('dark')]).toEqual(['rgb(246, 247, 249)', 'rgb(20, 23, 28)']);
+  const background = (colorScheme) =>
+    page
+      .emulateMedia({ colorScheme })
+      .then(() => page.evaluate(() => getComputedStyle(document.body).backgroundColor));
+  expect([await background('light'), await background('dark')]).toEqual([
+    'rgb(246, 247, 249)',
+    'rgb(20, 23, 28)',
+  ]);
 });
 
 test('with 10,000 jobs it pages and filters, and the one that failed comes first', async () => {
   const { page, url, jobs } = await open();
-  await Promise.all(Array.from({ length: 10_000 }, (_, index) => jobs.register({ key: `tenant-${index}`, ttl: '5s', every: '300d', handler: () => JSON.parse('') })));
+  await Promise.all(
+    Array.from({ length: 10_000 }, (_, index) =>
+      jobs.register({ key: `tenant-${index}`, ttl: '5s', every: '300d', handler: () => JSON.parse('') }),
+    ),
+  );
   await jobs.trigger('tenant-7777');
   await until(async () => (await jobs.history('tenant-7777'))[0]?.outcome === 'failed');
   await page.goto(`${url}#${token}`);
   await page.getByText('10000 jobs, 1 needing attention').waitFor();
-  expect([await page.locator('#jobs tr').count(), await page.locator('#jobs .link').first().textContent(), page.url()]).toEqual([25, 'tenant-7777', url]);
+  expect([
+    await page.locator('#jobs tr').count(),
+    await page.locator('#jobs .link').first().textContent(),
+    page.url(),
+  ]).toEqual([25, 'tenant-7777', url]);
   await page.getByText('Next', { exact: true }).click();
   await page.getByText('Page 2 of 400').waitFor();
   await page.getByLabel('Filter').fill('tenant-4242');

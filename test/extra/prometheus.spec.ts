@@ -5,29 +5,60 @@ import { MeterProvider } from '@opentelemetry/sdk-metrics';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { TelemetryModule } from 'nestjs-exclusive-cron/telemetry';
-import { ensureProgram, freePort, launch, RedisServer, scratchFolder } from '../../libs/dev-servers/src/index.js';
+import {
+  ensureProgram,
+  freePort,
+  launch,
+  RedisServer,
+  scratchFolder,
+} from '../../libs/dev-servers/src/index.js';
 import { boot, later } from '../support/fixtures.js';
 import { sleep, until } from '../support/until.js';
 
-test("a real Prometheus scrapes the metrics, and the documented rules fire, also when nothing runs at all", async () => {
+test('a real Prometheus scrapes the metrics, and the documented rules fire, also when nothing runs at all', async () => {
   const program = ensureProgram('prometheus');
   const [redis, appPort, port] = [later(await RedisServer.start()), await freePort(), await freePort()];
-  const provider = new MeterProvider({ readers: [new PrometheusExporter({ host: '127.0.0.1', port: appPort })] });
+  const provider = new MeterProvider({
+    readers: [new PrometheusExporter({ host: '127.0.0.1', port: appPort })],
+  });
   metrics.setGlobalMeterProvider(provider);
   const { jobs, locks } = await boot({ url: redis.url }, { imports: [TelemetryModule] });
   await jobs.register({ key: 'report', ttl: '5s', every: '1s', handler() {} });
 
   const folder = scratchFolder();
   // The same rules, without their patience.
-  writeFileSync(join(folder.path, 'alerts.yml'), readFileSync('docs/alerts.yml', 'utf8').replace(/for: \w+/g, 'for: 0s').replace('> 120', '> 2'));
-  const config = { global: { scrape_interval: '500ms', evaluation_interval: '500ms' }, rule_files: ['alerts.yml'], scrape_configs: [{ job_name: 'app', static_configs: [{ targets: [`127.0.0.1:${appPort}`] }] }] };
+  writeFileSync(
+    join(folder.path, 'alerts.yml'),
+    readFileSync('docs/alerts.yml', 'utf8')
+      .replace(/for: \w+/g, 'for: 0s')
+      .replace('> 120', '> 2'),
+  );
+  const config = {
+    global: { scrape_interval: '500ms', evaluation_interval: '500ms' },
+    rule_files: ['alerts.yml'],
+    scrape_configs: [{ job_name: 'app', static_configs: [{ targets: [`127.0.0.1:${appPort}`] }] }],
+  };
   writeFileSync(join(folder.path, 'prometheus.yml'), JSON.stringify(config));
-  const prometheus = launch(program, ['--config.file=prometheus.yml', '--storage.tsdb.path=data', `--web.listen-address=127.0.0.1:${port}`], { cwd: folder.path });
+  const prometheus = launch(
+    program,
+    ['--config.file=prometheus.yml', '--storage.tsdb.path=data', `--web.listen-address=127.0.0.1:${port}`],
+    { cwd: folder.path },
+  );
   later({ close: () => prometheus.kill().then(() => folder.remove()) });
-  const query = (text) => fetch(`http://127.0.0.1:${port}/api/v1/query?query=${encodeURIComponent(text)}`).then((response) => response.json()).then(({ data }) => data.result, () => []);
-  const firing = async (name) => (await sleep(100).then(() => query(`ALERTS{alertname="${name}",alertstate="firing"}`))).length;
+  const query = (text) =>
+    fetch(`http://127.0.0.1:${port}/api/v1/query?query=${encodeURIComponent(text)}`)
+      .then((response) => response.json())
+      .then(
+        ({ data }) => data.result,
+        () => [],
+      );
+  const firing = async (name) =>
+    (await sleep(100).then(() => query(`ALERTS{alertname="${name}",alertstate="firing"}`))).length;
 
-  await until(async () => (await query('exclusive_cron_outcomes_total{job_key="report",status="succeeded"} > 2')).length);
+  await until(
+    async () =>
+      (await query('exclusive_cron_outcomes_total{job_key="report",status="succeeded"} > 2')).length,
+  );
   expect([await firing('JobOverdue'), await firing('LockAcquisitionsFailing')]).toEqual([0, 0]);
 
   await locks.acquire('key', '1m');

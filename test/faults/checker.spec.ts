@@ -13,6 +13,16 @@ test('a seed repeats its faults', () => {
 
 test('the checker finds a token that goes back, a crash and a silent loss', () => {
   const write = (by, token, at) => ({ type: 'write', key: 'key', by, token, at });
-  expect(findViolations([write('a', 2, 1), write('b', 1, 2), { type: 'crash', by: 'a', error: 'x' }])).toEqual(['crash: a: x', 'token order: key, 1 after 2']);
-  expect(findUnaccounted([{ type: 'start', key: 'key', tick: 10 }], [{ scheduledAt: 30, until: 40 }], { key: 'key', every: 10 }, 10, 40).lost).toEqual(['silent loss: key at 20']);
+  expect(
+    findViolations([write('a', 2, 1), write('b', 1, 2), { type: 'crash', by: 'a', error: 'x' }]),
+  ).toEqual(['crash: a: x', 'token order: key, 1 after 2']);
+  expect(
+    findUnaccounted(
+      [{ type: 'start', key: 'key', tick: 10 }],
+      [{ scheduledAt: 30, until: 40 }],
+      { key: 'key', every: 10 },
+      10,
+      40,
+    ).lost,
+  ).toEqual(['silent loss: key at 20']);
 });

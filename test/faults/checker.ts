@@ -1,43 +1,65 @@
 function groupBy(items, keyOf) {
   const groups = new Map();
-  for (const item of items) (groups.get(keyOf(item)) ?? groups.set(keyOf(item), []).get(keyOf(item))).push(item);
+  for (const item of items)
+    (groups.get(keyOf(item)) ?? groups.set(keyOf(item), []).get(keyOf(item))).push(item);
   return groups;
 }
 
 /** What must never happen, whatever the faults. */
 export function findViolations(notes) {
-  const violations = notes.filter(({ type }) => type === 'crash').map(({ by, error }) => `crash: ${by}: ${error}`);
+  const violations = notes
+    .filter(({ type }) => type === 'crash')
+    .map(({ by, error }) => `crash: ${by}: ${error}`);
 
   // A run that went ahead without the store has token 0 and promises nothing.
   const starts = notes.filter(({ type, token }) => type === 'start' && token);
-  for (const [run, same] of groupBy(starts, ({ key, tick, attempt }) => `${key} at ${tick}, attempt ${attempt}`)) {
+  for (const [run, same] of groupBy(
+    starts,
+    ({ key, tick, attempt }) => `${key} at ${tick}, attempt ${attempt}`,
+  )) {
     if (same.length > 1) violations.push(`tick twice: ${run}, on ${same.map(({ by }) => by).join(' and ')}`);
   }
 
   // Each write was noted at a moment when its holder still trusted the lock.
-  for (const [key, writes] of groupBy(notes.filter(({ type, token }) => type === 'write' && token), (write) => write.key)) {
+  for (const [key, writes] of groupBy(
+    notes.filter(({ type, token }) => type === 'write' && token),
+    (write) => write.key,
+  )) {
     const seen = new Set();
-    writes.sort((a, b) => a.at - b.at).forEach(({ by, token, at }, index) => {
-      const before = writes[index - 1];
-      if (before && (before.token !== token || before.by !== by)) {
-        if (seen.has(`${by} ${token}`)) violations.push(`two holders: ${key}, ${by} and ${before.by} at ${at}`);
-        else if (token <= before.token) violations.push(`token order: ${key}, ${token} after ${before.token}`);
-      }
-      seen.add(`${by} ${token}`);
-    });
+    writes
+      .sort((a, b) => a.at - b.at)
+      .forEach(({ by, token, at }, index) => {
+        const before = writes[index - 1];
+        if (before && (before.token !== token || before.by !== by)) {
+          if (seen.has(`${by} ${token}`))
+            violations.push(`two holders: ${key}, ${by} and ${before.by} at ${at}`);
+          else if (token <= before.token)
+            violations.push(`token order: ${key}, ${token} after ${before.token}`);
+        }
+        seen.add(`${by} ${token}`);
+      });
   }
   return violations;
 }
 
 /** Ticks from `from` to `to` that neither started nor were reported, by an event or in the history. */
 export function findUnaccounted(notes, history, { key, every }, from, to) {
-  const reports = notes.filter((note) => note.key === key && (['start', 'missed', 'interrupted'].includes(note.type) || (note.type === 'skipped' && ['overlap', 'paused', 'missed'].includes(note.reason))));
+  const reports = notes.filter(
+    (note) =>
+      note.key === key &&
+      (['start', 'missed', 'interrupted'].includes(note.type) ||
+        (note.type === 'skipped' && ['overlap', 'paused', 'missed'].includes(note.reason))),
+  );
   const covered = new Set();
-  for (const { tick, until } of [...reports, ...history.map((entry) => ({ tick: Number(entry.scheduledAt), until: Number(entry.until) }))]) {
+  for (const { tick, until } of [
+    ...reports,
+    ...history.map((entry) => ({ tick: Number(entry.scheduledAt), until: Number(entry.until) })),
+  ]) {
     for (let at = tick; at <= (until || tick); at += every) covered.add(at);
   }
   const lost = [];
   let ticks = 0;
-  for (let tick = Math.ceil(from / every) * every; tick <= to; tick += every, ticks++) if (!covered.has(tick)) lost.push(`silent loss: ${key} at ${tick}`);
+  for (let tick = Math.ceil(from / every) * every; tick <= to; tick += every, ticks++)
+    if (!covered.has(tick)) lost.push(`silent loss: ${key} at ${tick}`);
   return { ticks, lost };
 }

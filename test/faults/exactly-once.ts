@@ -37,15 +37,28 @@ export async function exactlyOnce(seed, faults) {
 
     const history = await observer.get(ExclusiveJobsService).history(JOB.key);
     const [{ value }] = await sql(postgres.url, 'SELECT value FROM counter');
-    const commits = new Set((await sql(postgres.url, 'SELECT tick FROM exclusive_cron_commits')).map(({ tick }) => Number(tick)));
+    const commits = new Set(
+      (await sql(postgres.url, 'SELECT tick FROM exclusive_cron_commits')).map(({ tick }) => Number(tick)),
+    );
     const violations = [
-      ...(value === commits.size ? [] : [`the counter is ${String(value)} after ${commits.size} committed ticks`]),
-      ...history.filter(({ outcome, scheduledAt }) => outcome === 'succeeded' && !commits.has(Number(scheduledAt))).map(({ scheduledAt }) => `succeeded without a commit: ${scheduledAt.toISOString()}`),
+      ...(value === commits.size
+        ? []
+        : [`the counter is ${String(value)} after ${commits.size} committed ticks`]),
+      ...history
+        .filter(({ outcome, scheduledAt }) => outcome === 'succeeded' && !commits.has(Number(scheduledAt)))
+        .map(({ scheduledAt }) => `succeeded without a commit: ${scheduledAt.toISOString()}`),
       ...findUnaccounted([], history, JOB, from, to).lost,
       ...findViolations(fleet.notes),
     ];
     const refused = history.filter(({ error }) => error?.includes('may not commit')).length;
-    return { faults, counter: value, commits: commits.size, reruns: history.filter(({ attempt }) => attempt > 1).length, refused, violations };
+    return {
+      faults,
+      counter: value,
+      commits: commits.size,
+      reruns: history.filter(({ attempt }) => attempt > 1).length,
+      refused,
+      violations,
+    };
   } finally {
     await Promise.all([fleet.close(), observer.close()]);
     await Promise.all([redis.stop(), postgres.stop()]);

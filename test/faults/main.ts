@@ -16,14 +16,22 @@ const { values } = parseArgs({
   },
 });
 const [seed, seconds, stores] = [Number(values.seed), Number(values.seconds), values.stores.split(',')];
-if (!Number.isInteger(seed) || !(seconds > 0) || stores.some((store) => !STORES[store])) throw new Error(`Usage: --seed <integer> --seconds <for each store> --kills <for the counter> --stores ${Object.keys(STORES).join()}`);
+if (!Number.isInteger(seed) || !(seconds > 0) || stores.some((store) => !STORES[store]))
+  throw new Error(
+    `Usage: --seed <integer> --seconds <for each store> --kills <for the counter> --stores ${Object.keys(STORES).join()}`,
+  );
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130));
 console.log(`Seed ${seed}, ${seconds} s for each store`);
 
 const table = {};
 let failed = false;
 for (const store of stores) {
-  const { violations, notes, ...counts } = await trial({ store, seed: seed + Object.keys(STORES).indexOf(store), seconds, verbose: values.verbose });
+  const { violations, notes, ...counts } = await trial({
+    store,
+    seed: seed + Object.keys(STORES).indexOf(store),
+    seconds,
+    verbose: values.verbose,
+  });
   table[store] = { ...counts, violations: violations.length };
   if (!violations.length) continue;
   failed = true;
@@ -39,7 +47,14 @@ failed ||= violations.length > 0;
 
 const caught = {};
 for (const [name, { finds, spec }] of Object.entries(MUTANTS)) {
-  const { violations } = await trial({ store: 'redis', seed, seconds: 60, spec: spec(), only: ['freeze'], stopAt: finds });
+  const { violations } = await trial({
+    store: 'redis',
+    seed,
+    seconds: 60,
+    spec: spec(),
+    only: ['freeze'],
+    stopAt: finds,
+  });
   caught[name] = { 'must find': finds, found: violations.some((violation) => violation.startsWith(finds)) };
   failed ||= !caught[name].found;
 }

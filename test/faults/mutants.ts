@@ -15,8 +15,31 @@ function mutate(name, file, from, to) {
 
 /** Broken locks, each with the violation that the checker must find in it. */
 export const MUTANTS = {
-  'SET NX plus release': { finds: 'tick twice', spec: () => ({ byHand: true, locks: [], jobs: [{ key: 'quick', cron: '* * * * * *', ttl: 600, duration: 2 }] }) },
-  'no tick mark': { finds: 'tick twice', spec: () => mutate('mark', 'jobs/decide.js', 'const first = schedule.next(accountedUpTo(record, local));', 'const first = schedule.next(local.after); if (busy) return { wakeAt: now + 20 };') },
-  'no owner check': { finds: 'two holders', spec: () => mutate('owner', 'stores/redis/scripts.js', '  if owners[i] == owner then', '  if owners[i] then') },
-  'no local deadline': { finds: 'two holders', spec: () => mutate('deadline', 'locks/lease.js', 'now >= this.#trustedUntil', 'false') },
+  'SET NX plus release': {
+    finds: 'tick twice',
+    spec: () => ({
+      byHand: true,
+      locks: [],
+      jobs: [{ key: 'quick', cron: '* * * * * *', ttl: 600, duration: 2 }],
+    }),
+  },
+  'no tick mark': {
+    finds: 'tick twice',
+    spec: () =>
+      mutate(
+        'mark',
+        'jobs/decide.js',
+        'const first = schedule.next(accountedUpTo(record, local));',
+        'const first = schedule.next(local.after); if (busy) return { wakeAt: now + 20 };',
+      ),
+  },
+  'no owner check': {
+    finds: 'two holders',
+    spec: () =>
+      mutate('owner', 'stores/redis/scripts.js', '  if owners[i] == owner then', '  if owners[i] then'),
+  },
+  'no local deadline': {
+    finds: 'two holders',
+    spec: () => mutate('deadline', 'locks/lease.js', 'now >= this.#trustedUntil', 'false'),
+  },
 };

@@ -10,18 +10,23 @@ export function seeded(seed) {
   };
 }
 
-const onLinks = (harm) => async ({ links, duration, choice }) => {
-  // All of the instance's links, or about half of them.
-  const chosen = choice < 0.6 ? links : links.filter((_, index) => index % 2 === (choice < 0.8 ? 0 : 1) % links.length);
-  for (const link of chosen) harm(link, choice);
-  await sleep(duration);
-  for (const link of chosen) link.heal();
-};
+const onLinks =
+  (harm) =>
+  async ({ links, duration, choice }) => {
+    // All of the instance's links, or about half of them.
+    const chosen =
+      choice < 0.6 ? links : links.filter((_, index) => index % 2 === (choice < 0.8 ? 0 : 1) % links.length);
+    for (const link of chosen) harm(link, choice);
+    await sleep(duration);
+    for (const link of chosen) link.heal();
+  };
 
-const replace = (signal) => async ({ fleet, name, restart }) => {
-  await fleet.stop(name, signal);
-  await restart();
-};
+const replace =
+  (signal) =>
+  async ({ fleet, name, restart }) => {
+    await fleet.stop(name, signal);
+    await restart();
+  };
 
 export const INSTANCE_FAULTS = {
   kill: replace('SIGKILL'),
@@ -35,7 +40,8 @@ export const INSTANCE_FAULTS = {
     fleet.send(name, { block: duration });
     await sleep(duration);
   },
-  'step clock': async ({ fleet, name, choice }) => fleet.send(name, { skew: Math.round((choice - 0.5) * 600_000) }),
+  'step clock': async ({ fleet, name, choice }) =>
+    fleet.send(name, { skew: Math.round((choice - 0.5) * 600_000) }),
   'cut links': onLinks((link) => link.cut()),
   'hold requests': onLinks((link) => link.hold('up')),
   'hold replies': onLinks((link) => link.hold('down')),
@@ -52,14 +58,21 @@ export function* rounds(seed, names, store, only = undefined) {
   const random = seeded(seed);
   const draw = (faults, name = undefined) => {
     const kinds = only ?? Object.keys(faults);
-    return { kind: kinds[Math.floor(random() * kinds.length)], name, duration: Math.round(100 + random() * 1300), choice: random() };
+    return {
+      kind: kinds[Math.floor(random() * kinds.length)],
+      name,
+      duration: Math.round(100 + random() * 1300),
+      choice: random(),
+    };
   };
   for (;;) {
     if (!only && random() < 0.07) {
       yield [{ ...draw(store.forgetful), forgets: true }];
       continue;
     }
-    const round = names.filter(() => random() < (only ? 0.4 : 0.75)).map((name) => draw(INSTANCE_FAULTS, name));
+    const round = names
+      .filter(() => random() < (only ? 0.4 : 0.75))
+      .map((name) => draw(INSTANCE_FAULTS, name));
     if (!only && Object.keys(store.faults).length && random() < 0.2) round.push(draw(store.faults));
     yield round;
   }

@@ -17,21 +17,38 @@ let [operations, outages, serial] = [0, 0, 0];
 
 const repeat = (pause, work) =>
   void (async () => {
-    for (;;) await work().then(() => operations++, () => {}).then(() => sleep(pause));
+    for (;;)
+      await work()
+        .then(
+          () => operations++,
+          () => {},
+        )
+        .then(() => sleep(pause));
   })();
 
 const links = [];
 for (const server of [redis, postgres]) {
   const link = await Link.to(server.port);
   links.push(link);
-  const app = await NestFactory.createApplicationContext(LockModule.forRoot({ url: link.through(server.url), storeTimeout: 500, historyLimit: 10 }), { logger: false });
+  const app = await NestFactory.createApplicationContext(
+    LockModule.forRoot({ url: link.through(server.url), storeTimeout: 500, historyLimit: 10 }),
+    { logger: false },
+  );
   const [locks, jobs] = [app.get(DistributedLockService), app.get(ExclusiveJobsService)];
   const { signal } = shutdown;
-  repeat(200, () => Promise.all(Array.from({ length: 20 }, () => locks.withLock(`unique-${serial++}`, '2s', () => sleep(5), { signal }))));
+  repeat(200, () =>
+    Promise.all(
+      Array.from({ length: 20 }, () =>
+        locks.withLock(`unique-${serial++}`, '2s', () => sleep(5), { signal }),
+      ),
+    ),
+  );
   repeat(200, () => locks.acquire(`forgotten-${serial++}`, 300, { maxHold: 500 }));
   repeat(200, () => locks.withLock(['a', `b-${serial++}`], '1s', () => sleep(20), { limit: 2 }));
-  for (let waiter = 0; waiter < 8; waiter++) repeat(100, () => locks.withLock('hot', '1s', () => sleep(50), { wait: 300, signal }));
-  for (const onStoreDown of ['wait', 'skip', 'run']) await jobs.register({ key: onStoreDown, ttl: '1s', every: 500, onStoreDown, handler: () => sleep(50) });
+  for (let waiter = 0; waiter < 8; waiter++)
+    repeat(100, () => locks.withLock('hot', '1s', () => sleep(50), { wait: 300, signal }));
+  for (const onStoreDown of ['wait', 'skip', 'run'])
+    await jobs.register({ key: onStoreDown, ttl: '1s', every: 500, onStoreDown, handler: () => sleep(50) });
   repeat(500, async () => {
     await jobs.register({ key: 'tenant', ttl: '1s', every: 200 + (serial % 3), handler() {} });
     await sleep(500);
@@ -43,19 +60,30 @@ async function sample() {
   globalThis.gc();
   const resources = process.getActiveResourcesInfo();
   const count = (kind) => resources.filter((resource) => resource === kind).length;
-  const [{ rows }] = await sql(postgres.url, `SELECT (${['locks', 'locks_waiters', 'locks_records', 'locks_history'].map((table) => `(SELECT count(*) FROM ${table})`).join(' + ')})::int AS rows`);
-  const size = "local n = 0 for _, key in ipairs(redis.call('KEYS', '*')) do n = n + redis.call('MEMORY', 'USAGE', key) end return n";
+  const [{ rows }] = await sql(
+    postgres.url,
+    `SELECT (${['locks', 'locks_waiters', 'locks_records', 'locks_history'].map((table) => `(SELECT count(*) FROM ${table})`).join(' + ')})::int AS rows`,
+  );
+  const size =
+    "local n = 0 for _, key in ipairs(redis.call('KEYS', '*')) do n = n + redis.call('MEMORY', 'USAGE', key) end return n";
   return {
     'heap KB': Math.round(process.memoryUsage().heapUsed / 1024),
     timers: count('Timeout'),
     sockets: count('TCPSocketWrap'),
-    listeners: getEventListeners(shutdown.signal, 'abort').length + process.eventNames().reduce((sum, name) => sum + process.listenerCount(name), 0),
+    listeners:
+      getEventListeners(shutdown.signal, 'abort').length +
+      process.eventNames().reduce((sum, name) => sum + process.listenerCount(name), 0),
     'Redis bytes': await redis.call('EVAL', size, 0),
     'PostgreSQL rows': rows,
   };
 }
 
-const harms = [(link) => link.cut(), (link) => link.hold('up', 'down'), (link) => (link.dropReplies = true), () => redis.call('FLUSHALL')];
+const harms = [
+  (link) => link.cut(),
+  (link) => link.hold('up', 'down'),
+  (link) => (link.dropReplies = true),
+  () => redis.call('FLUSHALL'),
+];
 const samples = [];
 for (const end = Date.now() + minutes * 60_000; Date.now() < end; outages++) {
   for (const link of links) await harms[outages % harms.length](link);
@@ -67,10 +95,17 @@ for (const end = Date.now() + minutes * 60_000; Date.now() < end; outages++) {
 
 // The first quarter warms up.
 const quarter = Math.max(1, Math.floor(samples.length / 4));
-const table = Object.fromEntries(Object.keys(samples[0]).map((name) => {
-  const [early, late] = [samples.slice(quarter, 2 * quarter), samples.slice(-quarter)].map((part) => percentile(part.map((one) => one[name]), 0.5));
-  return [name, { early, late, flat: late <= early * (name === 'heap KB' ? 1.05 : 1.25) + 8 }];
-}));
+const table = Object.fromEntries(
+  Object.keys(samples[0]).map((name) => {
+    const [early, late] = [samples.slice(quarter, 2 * quarter), samples.slice(-quarter)].map((part) =>
+      percentile(
+        part.map((one) => one[name]),
+        0.5,
+      ),
+    );
+    return [name, { early, late, flat: late <= early * (name === 'heap KB' ? 1.05 : 1.25) + 8 }];
+  }),
+);
 console.log(`${minutes} minutes, ${operations} rounds of work, ${outages} outages`);
 console.table(table);
 process.exit(Object.values(table).every(({ flat }) => flat) ? 0 : 1);

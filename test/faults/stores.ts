@@ -1,24 +1,37 @@
-import { PostgresServer, startCluster, startRedisNodes, startSentinel } from '../../libs/dev-servers/src/index.js';
+import {
+  PostgresServer,
+  startCluster,
+  startRedisNodes,
+  startSentinel,
+} from '../../libs/dev-servers/src/index.js';
 import { sleep, until } from '../support/until.js';
 
 const pick = (random, items) => items[Math.floor(random * items.length)];
 
-const freezeNode = (group) => async ({ choice, duration }) => {
-  const node = pick(choice, group.nodes);
-  await node.signal('SIGSTOP');
-  await sleep(duration);
-  await node.signal('SIGCONT');
-};
+const freezeNode =
+  (group) =>
+  async ({ choice, duration }) => {
+    const node = pick(choice, group.nodes);
+    await node.signal('SIGSTOP');
+    await sleep(duration);
+    await node.signal('SIGCONT');
+  };
 
-const restartEmpty = (group) => async ({ choice, duration }) => {
-  const node = pick(choice, group.nodes);
-  await node.kill();
-  await sleep(duration / 3);
-  await node.restart();
-};
+const restartEmpty =
+  (group) =>
+  async ({ choice, duration }) => {
+    const node = pick(choice, group.nodes);
+    await node.kill();
+    await sleep(duration / 3);
+    await node.restart();
+  };
 
-const flush = (group) => async ({ choice }) => void (await pick(choice, await group.primaries()).call('FLUSHALL'));
-const flushScripts = (group) => async () => void (await Promise.all(group.nodes.map((node) => node.call('SCRIPT', 'FLUSH'))));
+const flush =
+  (group) =>
+  async ({ choice }) =>
+    void (await pick(choice, await group.primaries()).call('FLUSHALL'));
+const flushScripts = (group) => async () =>
+  void (await Promise.all(group.nodes.map((node) => node.call('SCRIPT', 'FLUSH'))));
 
 export async function failOver(group, choice = 0) {
   await group.healthy();
@@ -45,16 +58,30 @@ const replicated = (group) => ({
 export const STORES = {
   async redis() {
     const group = await startRedisNodes(1);
-    return { ...group, faults: { 'freeze server': freezeNode(group), 'flush scripts': flushScripts(group) }, forgetful: { flush: flush(group), 'restart empty': restartEmpty(group) } };
+    return {
+      ...group,
+      faults: { 'freeze server': freezeNode(group), 'flush scripts': flushScripts(group) },
+      forgetful: { flush: flush(group), 'restart empty': restartEmpty(group) },
+    };
   },
   async quorum() {
     const group = await startRedisNodes(3);
-    return { ...group, faults: { 'freeze server': freezeNode(group) }, forgetful: { flush: flush(group), 'restart empty': restartEmpty(group) } };
+    return {
+      ...group,
+      faults: { 'freeze server': freezeNode(group) },
+      forgetful: { flush: flush(group), 'restart empty': restartEmpty(group) },
+    };
   },
   sentinel: async () => replicated(await startSentinel()),
   cluster: async () => replicated(await startCluster()),
   async postgres() {
     const server = await PostgresServer.start();
-    return { url: server.url, nodes: [server], stop: () => server.stop(), faults: {}, forgetful: { 'crash server': () => server.restart() } };
+    return {
+      url: server.url,
+      nodes: [server],
+      stop: () => server.stop(),
+      faults: {},
+      forgetful: { 'crash server': () => server.restart() },
+    };
   },
 };

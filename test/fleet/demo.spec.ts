@@ -19,12 +19,22 @@ test('the demo subtracts each boost once although a winner is killed, and Ctrl-C
   expect(run.output).toMatch(/Skipped job[^]*kill -9[^]*attempt 2[^]*subtracted exactly once/);
 
   const [, app, appPort, redisPort] = /Dashboard: (http:\S+:(\d+))\/[^]*LOCK_URL=\S+:(\d+)/.exec(run.output);
-  const purchases = await Promise.all(Array.from({ length: 8 }, () => fetch(`${app}/listings/1/boosts`, { method: 'POST' })));
+  const purchases = await Promise.all(
+    Array.from({ length: 8 }, () => fetch(`${app}/listings/1/boosts`, { method: 'POST' })),
+  );
   expect(purchases.filter(({ status }) => status === 201)).toHaveLength(3);
 
   run.child.kill('SIGINT');
   expect(await run.code).toBe(130);
-  for (const port of [appPort, redisPort]) await until(() => accepts(Number(port)).then(() => false, () => true), 2000);
+  for (const port of [appPort, redisPort])
+    await until(
+      () =>
+        accepts(Number(port)).then(
+          () => false,
+          () => true,
+        ),
+      2000,
+    );
 }, 90_000);
 
 test('on PostgreSQL it exits 0, and without the decorator the scores go wrong', async () => {

@@ -9,7 +9,12 @@ let count = 0;
 beforeAll(async () => void (redis = await RedisServer.start()));
 afterAll(() => redis.stop());
 
-const fleetWith = (job, more = {}) => fleetOf({ options: { url: redis.url, prefix: `test-${++count}` }, jobs: [{ key: 'job', ttl: 1000, cron: '* * * * * *', ...job }], ...more });
+const fleetWith = (job, more = {}) =>
+  fleetOf({
+    options: { url: redis.url, prefix: `test-${++count}` },
+    jobs: [{ key: 'job', ttl: 1000, cron: '* * * * * *', ...job }],
+    ...more,
+  });
 const starts = (fleet, atLeast) => until(() => fleet.of('start').length >= atLeast && fleet.of('start'));
 
 test('clocks at 0, +150 and +400 ms and a 5 ms job: each tick once, within 100 ms', async () => {
@@ -18,7 +23,12 @@ test('clocks at 0, +150 and +400 ms and a 5 ms job: each tick once, within 100 m
   const runs = (await starts(fleet, fleet.of('start').length + 7)).filter(({ tick }) => tick > booted);
   expectConsecutive(runs, 1000);
   for (const { wall, tick } of runs) expect(Math.abs(wall - tick - 49)).toBeLessThanOrEqual(51);
-  expect(fleet.of('skipped').filter(({ tick }) => tick === runs[0].tick).map(({ reason }) => reason)).toEqual(['claimed', 'claimed']);
+  expect(
+    fleet
+      .of('skipped')
+      .filter(({ tick }) => tick === runs[0].tick)
+      .map(({ reason }) => reason),
+  ).toEqual(['claimed', 'claimed']);
   expectSafe(fleet);
 });
 
@@ -26,7 +36,14 @@ test('a 3.5 s job with a 1 s TTL is not overlapped, and the ticks between are re
   const fleet = await fleetWith({ duration: 3500 }).startAll();
   const [first, second] = await starts(fleet, 2);
   expect(fleet.of('end')[0].at).toBeLessThan(second.at);
-  expect(new Set(fleet.of('skipped').filter(({ reason }) => reason === 'overlap').map(({ tick }) => tick - first.tick))).toEqual(new Set([1000, 2000, 3000]));
+  expect(
+    new Set(
+      fleet
+        .of('skipped')
+        .filter(({ reason }) => reason === 'overlap')
+        .map(({ tick }) => tick - first.tick),
+    ),
+  ).toEqual(new Set([1000, 2000, 3000]));
   expectSafe(fleet);
 });
 
@@ -45,7 +62,11 @@ test('kill -9: the tick is reported within one TTL and not repeated, and the job
 });
 
 test('kill -9 with onCrash rerun: one survivor runs the tick again within TTL + 500 ms', async () => {
-  const fleet = await fleetWith({ duration: 700, cron: '*/3 * * * * *', options: { onCrash: 'rerun' } }).startAll();
+  const fleet = await fleetWith({
+    duration: 700,
+    cron: '*/3 * * * * *',
+    options: { onCrash: 'rerun' },
+  }).startAll();
   const victim = await fleet.next('start');
   await fleet.stop(victim.by);
   const killed = monotonic();
@@ -75,7 +96,10 @@ test('SIGTERM: the run finishes before the database closes, nothing new starts, 
   const fleet = await fleetWith({ duration: 1500, ttl: 60_000 }).startAll();
   const { by, at } = await fleet.next('start');
   await fleet.stop(by, 'SIGTERM');
-  const last = fleet.notes.filter((note) => note.by === by && note.at > at && ['start', 'end', 'succeeded', 'database-closed'].includes(note.type));
+  const last = fleet.notes.filter(
+    (note) =>
+      note.by === by && note.at > at && ['start', 'end', 'succeeded', 'database-closed'].includes(note.type),
+  );
   expect(last.map(({ type }) => type)).toEqual(['end', 'succeeded', 'database-closed']);
   await until(() => fleet.of('start').at(-1).by !== by, 3000);
 });
@@ -101,7 +125,11 @@ test('with the whole fleet down across a tick, catchUp runs it once within 3 s o
   const tick = Math.ceil(Date.now() / 6000) * 6000;
   await sleep(tick - Date.now() + 50);
   await fleet.startAll();
-  const runs = await until(() => fleet.of('end').some((end) => end.tick === tick) && fleet.of('start').filter((run) => run.tick === tick));
+  const runs = await until(
+    () =>
+      fleet.of('end').some((end) => end.tick === tick) &&
+      fleet.of('start').filter((run) => run.tick === tick),
+  );
   expect(runs).toHaveLength(1);
   expect(runs[0].at - fleet.of('ready').find(({ by }) => by === runs[0].by).at).toBeLessThan(3000);
 });

@@ -1,11 +1,18 @@
 import { expect, test } from '@jest/globals';
-import { PostgresServer, RedisServer, startCluster, startRedisNodes, startSentinel } from '../../libs/dev-servers/src/index.js';
+import {
+  PostgresServer,
+  RedisServer,
+  startCluster,
+  startRedisNodes,
+  startSentinel,
+} from '../../libs/dev-servers/src/index.js';
 import { failOver } from '../faults/stores.js';
 import { boot, expectConsecutive, expectSafe, fleetOf, later } from '../support/fixtures.js';
 import { Link } from '../support/proxy.js';
 import { sleep, until } from '../support/until.js';
 
-const fleetOn = ({ url }, job, more = {}) => fleetOf({ options: { url }, jobs: [{ key: 'job', ttl: 2000, every: 1000, ...job }], ...more });
+const fleetOn = ({ url }, job, more = {}) =>
+  fleetOf({ options: { url }, jobs: [{ key: 'job', ttl: 2000, every: 1000, ...job }], ...more });
 const runs = async (fleet, count) => {
   for (let left = count; left; left--) await fleet.next('end');
 };
@@ -20,7 +27,10 @@ test('five nodes: two killed cost no tick; with a third killed nothing is grante
 
   await group.nodes[2].kill();
   const before = fleet.of('start').length;
-  await expect(locks.tryAcquire('key', '1s')).rejects.toMatchObject({ reason: 'no-quorum', message: expect.stringContaining('fewer than 3 of 5 nodes') });
+  await expect(locks.tryAcquire('key', '1s')).rejects.toMatchObject({
+    reason: 'no-quorum',
+    message: expect.stringContaining('fewer than 3 of 5 nodes'),
+  });
   await fleet.next('deferred');
   expect(fleet.of('start')).toHaveLength(before);
   expectSafe(fleet);
@@ -36,7 +46,8 @@ test.each([
   const holder = await until(async () => {
     const nodes = await group.primaries();
     const found = await Promise.all(nodes.map((node) => node.call('KEYS', '*records')));
-    for (const [index, keys] of found.entries()) for (const key of keys) if (await nodes[index].call('HEXISTS', key, 'job:job')) return index + 1;
+    for (const [index, keys] of found.entries())
+      for (const key of keys) if (await nodes[index].call('HEXISTS', key, 'job:job')) return index + 1;
     return undefined;
   });
   await failOver(group, (holder - 1) / primaries + 0.01);
@@ -72,8 +83,15 @@ test('Redis restarts empty just after a claim, and frozen instances then wake an
 
 /** The harm comes in the middle of a long run and a long lock, while another job is paused. */
 async function survives(store, harm) {
-  const jobs = [{ key: 'job', ttl: 5000, every: 1000, duration: 60_000 }, { key: 'paused', ttl: 1000, every: 500 }];
-  const fleet = await fleetOf({ options: { url: store.url }, jobs, locks: [{ key: 'lock', ttl: 5000, duration: 60_000 }] }).startAll();
+  const jobs = [
+    { key: 'job', ttl: 5000, every: 1000, duration: 60_000 },
+    { key: 'paused', ttl: 1000, every: 500 },
+  ];
+  const fleet = await fleetOf({
+    options: { url: store.url },
+    jobs,
+    locks: [{ key: 'lock', ttl: 5000, duration: 60_000 }],
+  }).startAll();
   const operator = await boot({ url: store.url });
   await until(() => fleet.of('start', 'job').length);
   await operator.jobs.pause('paused');
@@ -104,7 +122,9 @@ test('a failover to a replica that lagged', async () => {
   await replica.call('REPLICAOF', 'NO', 'ONE');
   const address = later(await Link.to(primary.port));
   const store = { url: address.through(primary.url) };
-  expect(await survives(store, () => Object.assign(address, { target: replica.port }) && primary.kill())).toBe(1);
+  expect(
+    await survives(store, () => Object.assign(address, { target: replica.port }) && primary.kill()),
+  ).toBe(1);
 });
 
 test('quorum nodes restarted empty one by one', async () => {
@@ -116,7 +136,9 @@ test('quorum nodes restarted empty one by one', async () => {
 });
 
 test('eviction under volatile-lru frees neither a job nor a lock that is still trusted', async () => {
-  const redis = later(await RedisServer.start({ config: ['maxmemory 3mb', 'maxmemory-policy volatile-lru'] }));
+  const redis = later(
+    await RedisServer.start({ config: ['maxmemory 3mb', 'maxmemory-policy volatile-lru'] }),
+  );
   const harm = async () => {
     const fill = "for i = 1, 40 do redis.call('SET', ARGV[1] .. i, string.rep('x', 100000), 'EX', 100) end";
     await until(async () => {

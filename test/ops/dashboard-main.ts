@@ -12,11 +12,19 @@ class AdminGuard {
   canActivate = (context) => context.switchToHttp().getRequest().headers.cookie === 'admin';
 }
 
-@Module({ imports: [LockModule.forRoot({ url: 'memory:' }), DashboardModule.forRoot(token ? { token } : { guard: AdminGuard, path: 'admin/jobs' })] })
+@Module({
+  imports: [
+    LockModule.forRoot({ url: 'memory:' }),
+    DashboardModule.forRoot(token ? { token } : { guard: AdminGuard, path: 'admin/jobs' }),
+  ],
+})
 class AppModule {}
 
 const adapter = platform === 'fastify' ? new FastifyAdapter() : new ExpressAdapter();
-const app = await NestFactory.create(AppModule, adapter, { logger: ['error'], cors: { origin: true, credentials: true } });
+const app = await NestFactory.create(AppModule, adapter, {
+  logger: ['error'],
+  cors: { origin: true, credentials: true },
+});
 await app.listen(0, '127.0.0.1');
 await app.get(ExclusiveJobsService).register({ key: 'a/b?c', ttl: '1s', every: '1h', handler() {} });
 process.on('disconnect', () => process.exit());

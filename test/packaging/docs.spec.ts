@@ -4,13 +4,19 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync
 import { basename, dirname, join, resolve } from 'node:path';
 
 const OUT = resolve('dist/examples');
-const pages = ['README.md', ...readdirSync('docs').filter((file) => file.endsWith('.md')).map((file) => `docs/${file}`)];
+const pages = [
+  'README.md',
+  ...readdirSync('docs')
+    .filter((file) => file.endsWith('.md'))
+    .map((file) => `docs/${file}`),
+];
 
 /** Examples leave out obvious imports, and speak of things that the reader's app has. */
 const IMPORTS = {
   '@nestjs/common': 'Controller Get Injectable Module Param Post UseInterceptors',
   '@nestjs/schedule': 'Cron CronExpression Interval ScheduleModule',
-  'nestjs-exclusive-cron': 'commitOnce currentRun DistributedLockService ExclusiveCron ExclusiveJobsService LeaderElection LockModule WithLock type:CronRun type:Leadership type:LockStore',
+  'nestjs-exclusive-cron':
+    'commitOnce currentRun DistributedLockService ExclusiveCron ExclusiveJobsService LeaderElection LockModule WithLock type:CronRun type:Leadership type:LockStore',
 };
 const AMBIENT = `
 declare const locks: import('nestjs-exclusive-cron').DistributedLockService;
@@ -29,13 +35,30 @@ beforeAll(() => {
   rmSync(OUT, { recursive: true, force: true });
   mkdirSync(OUT, { recursive: true });
   for (const page of pages) {
-    for (const [index, [, code]] of [...readFileSync(page, 'utf8').matchAll(/^```ts\n(.*?)^```/gms)].entries()) {
-      const imports = Object.entries(IMPORTS).filter(([from]) => !code.includes(`from '${from}'`)).map(([from, names]) => `import { ${names.replaceAll(' ', ', ').replaceAll(':', ' ')} } from '${from}';`);
-      writeFileSync(join(OUT, `${basename(page, '.md')}-${index}.ts`), `${code}\n${imports.join('\n')}\nexport {};`);
+    for (const [index, [, code]] of [
+      ...readFileSync(page, 'utf8').matchAll(/^```ts\n(.*?)^```/gms),
+    ].entries()) {
+      const imports = Object.entries(IMPORTS)
+        .filter(([from]) => !code.includes(`from '${from}'`))
+        .map(
+          ([from, names]) => `import { ${names.replaceAll(' ', ', ').replaceAll(':', ' ')} } from '${from}';`,
+        );
+      writeFileSync(
+        join(OUT, `${basename(page, '.md')}-${index}.ts`),
+        `${code}\n${imports.join('\n')}\nexport {};`,
+      );
     }
   }
   writeFileSync(join(OUT, 'ambient.d.ts'), AMBIENT);
-  writeFileSync(join(OUT, 'tsconfig.json'), JSON.stringify({ extends: '../../tsconfig.json', compilerOptions: { noUnusedLocals: false, rootDir: '.', outDir: 'built' }, include: ['*.ts'], exclude: [] }));
+  writeFileSync(
+    join(OUT, 'tsconfig.json'),
+    JSON.stringify({
+      extends: '../../tsconfig.json',
+      compilerOptions: { noUnusedLocals: false, rootDir: '.', outDir: 'built' },
+      include: ['*.ts'],
+      exclude: [],
+    }),
+  );
   compiled = spawnSync(resolve('node_modules/.bin/tsc'), ['-p', OUT], { encoding: 'utf8' });
 });
 
@@ -45,13 +68,19 @@ test('every example compiles', () => {
 });
 
 test('every link leads to a file', () => {
-  const links = pages.flatMap((page) => [...readFileSync(page, 'utf8').matchAll(/]\((?!http|#)([^)#]+)/g)].map(([, target]) => join(dirname(page), target)));
+  const links = pages.flatMap((page) =>
+    [...readFileSync(page, 'utf8').matchAll(/]\((?!http|#)([^)#]+)/g)].map(([, target]) =>
+      join(dirname(page), target),
+    ),
+  );
   expect(links.filter((link) => !existsSync(link))).toEqual([]);
   expect(pages.slice(1).filter((page) => !links.includes(page))).toEqual([]);
 });
 
 test("the breaker example stops with the lock, and counts only the other service's failures", () => {
-  const example = readdirSync(join(OUT, 'built')).map((file) => join(OUT, 'built', file)).find((file) => readFileSync(file, 'utf8').includes('function chargeOrder'));
+  const example = readdirSync(join(OUT, 'built'))
+    .map((file) => join(OUT, 'built', file))
+    .find((file) => readFileSync(file, 'utf8').includes('function chargeOrder'));
   const program = `
     import { NestFactory } from '@nestjs/core';
     import { DistributedLockService } from 'nestjs-exclusive-cron';
@@ -64,6 +93,10 @@ test("the breaker example stops with the lock, and counts only the other service
     const results = [];
     for (const charge of [loseLock, loseLock, loseLock, async () => 'paid', fail, fail, fail, async () => 'paid']) results.push(await attempt(charge));
     console.log(results.join());`;
-  const { stdout, stderr } = spawnSync(process.execPath, ['--input-type=module', '-e', program], { encoding: 'utf8' });
-  expect(stdout + stderr).toBe(`${'LockLostError,'.repeat(3)}paid,${'RangeError,'.repeat(3)}BrokenCircuitError\n`);
+  const { stdout, stderr } = spawnSync(process.execPath, ['--input-type=module', '-e', program], {
+    encoding: 'utf8',
+  });
+  expect(stdout + stderr).toBe(
+    `${'LockLostError,'.repeat(3)}paid,${'RangeError,'.repeat(3)}BrokenCircuitError\n`,
+  );
 });

@@ -13,7 +13,12 @@ let tarball;
 
 async function run(cwd, command, ...args) {
   const env = { ...process.env, LOCK_URL: redis.url, LOCK_PREFIX: basename(cwd), NODE_OPTIONS: '' };
-  const { stdout } = await promisify(execFile)(command, args, { cwd, env, timeout: 280_000, maxBuffer: 2 ** 26 }).catch((error) => {
+  const { stdout } = await promisify(execFile)(command, args, {
+    cwd,
+    env,
+    timeout: 280_000,
+    maxBuffer: 2 ** 26,
+  }).catch((error) => {
     throw new Error(`${error.message}\n${error.stdout}`);
   });
   return stdout;
@@ -38,14 +43,47 @@ afterAll(async () => {
 async function expectApp(name, nest, source, ...more) {
   const app = join(folder.path, name);
   cpSync('test/packaging/fixtures', app, { recursive: true });
-  writeFileSync(join(app, 'package.json'), JSON.stringify({ private: true, type: nest === 12 ? 'module' : 'commonjs' }));
+  writeFileSync(
+    join(app, 'package.json'),
+    JSON.stringify({ private: true, type: nest === 12 ? 'module' : 'commonjs' }),
+  );
   const nestPackages = ['common', 'core', 'platform-express'].map((part) => `@nestjs/${part}@${nest}`);
-  await run(app, 'npm', 'install', '--prefer-offline', ...nestPackages, `@nestjs/schedule@${{ 10: 4, 11: 6, 12: 12 }[nest]}`, '@types/node@20', source, ...more);
+  await run(
+    app,
+    'npm',
+    'install',
+    '--prefer-offline',
+    ...nestPackages,
+    `@nestjs/schedule@${{ 10: 4, 11: 6, 12: 12 }[nest]}`,
+    '@types/node@20',
+    source,
+    ...more,
+  );
   // What `nest new` gave each version: Nest 10 apps resolve modules without looking at `exports`.
-  const modules = nest === 10 ? ['--module', 'commonjs', '--moduleResolution', 'node10', '--ignoreDeprecations', '6.0'] : ['--module', 'nodenext'];
-  await run(app, bin('tsc'), 'app.ts', ...modules, '--target', 'es2021', '--types', 'node', '--strict', '--skipLibCheck', '--experimentalDecorators', '--emitDecoratorMetadata');
-  expect(await run(app, process.execPath, 'app.js')).toMatch(/200,200,403,409\nran, guarded: true\ndatabase closed\n$/);
-  expect(await run(app, join(app, 'node_modules/.bin/exclusive-cron'), 'history', 'job')).toContain('succeeded');
+  const modules =
+    nest === 10
+      ? ['--module', 'commonjs', '--moduleResolution', 'node10', '--ignoreDeprecations', '6.0']
+      : ['--module', 'nodenext'];
+  await run(
+    app,
+    bin('tsc'),
+    'app.ts',
+    ...modules,
+    '--target',
+    'es2021',
+    '--types',
+    'node',
+    '--strict',
+    '--skipLibCheck',
+    '--experimentalDecorators',
+    '--emitDecoratorMetadata',
+  );
+  expect(await run(app, process.execPath, 'app.js')).toMatch(
+    /200,200,403,409\nran, guarded: true\ndatabase closed\n$/,
+  );
+  expect(await run(app, join(app, 'node_modules/.bin/exclusive-cron'), 'history', 'job')).toContain(
+    'succeeded',
+  );
   return app;
 }
 
@@ -54,18 +92,33 @@ test('publint and attw find nothing', async () => {
   expect(await run('.', bin('attw'), tarball)).toContain('No problems found');
 }, 120_000);
 
-test.each([12, 10])('the tarball runs a job in a Nest %i app', (nest) => expectApp(`tarball-${nest}`, nest, tarball).then(() => {}), 300_000);
+test.each([12, 10])(
+  'the tarball runs a job in a Nest %i app',
+  (nest) => expectApp(`tarball-${nest}`, nest, tarball).then(() => {}),
+  300_000,
+);
 
 test('the tarball runs a job in a Nest 11 app, whose tests work under jest and vitest', async () => {
   const app = await expectApp('tarball-11', 11, tarball);
-  expect(JSON.parse(await run(app, bin('jest'), '--json', '--config', '{"testMatch":["**/runner.test.cjs"]}'))).toMatchObject({ numPassedTests: 1, success: true });
-  expect(JSON.parse(await run(app, bin('vitest'), 'run', '--globals', '--reporter', 'json'))).toMatchObject({ numPassedTests: 1, success: true });
+  expect(
+    JSON.parse(await run(app, bin('jest'), '--json', '--config', '{"testMatch":["**/runner.test.cjs"]}')),
+  ).toMatchObject({ numPassedTests: 1, success: true });
+  expect(JSON.parse(await run(app, bin('vitest'), 'run', '--globals', '--reporter', 'json'))).toMatchObject({
+    numPassedTests: 1,
+    success: true,
+  });
 }, 300_000);
 
 test('a git URL builds on install, and runs a job in Nest 12, 11 and 10 apps', async () => {
   const repository = join(folder.path, 'repository');
-  for (const entry of ['libs', 'package.json', 'package-lock.json', 'tsconfig.json']) cpSync(entry, join(repository, entry), { recursive: true, filter: (path) => basename(path) !== 'dist' });
-  for (const args of [['init'], ['add', '.'], ['-c', 'user.name=test', '-c', 'user.email=test@example.invalid', 'commit', '-m', 'test']]) await run(repository, 'git', ...args);
+  for (const entry of ['libs', 'package.json', 'package-lock.json', 'tsconfig.json'])
+    cpSync(entry, join(repository, entry), { recursive: true, filter: (path) => basename(path) !== 'dist' });
+  for (const args of [
+    ['init'],
+    ['add', '.'],
+    ['-c', 'user.name=test', '-c', 'user.email=test@example.invalid', 'commit', '-m', 'test'],
+  ])
+    await run(repository, 'git', ...args);
   const app = await expectApp('git-12', 12, `git+file://${repository}`);
   // Building takes a whole development install, so the older apps get what it built.
   const built = join(folder.path, 'built.tgz');

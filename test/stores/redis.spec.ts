@@ -21,7 +21,10 @@ test('a lock is a key with a TTL, and once released leaves nothing of its own', 
   const lock = await locks.acquire('key', '5s');
   expect(await redis.call('GET', 'lock:{0}:lock:key')).toMatch(/^api-1#/);
   expect(await redis.call('PTTL', 'lock:{0}:lock:key')).toBeGreaterThan(4000);
-  await Promise.all([expect(locks.acquire('key', '5s', { wait: 50 })).rejects.toThrow('still held'), locks.acquire('forgotten', 100, { renew: false })]);
+  await Promise.all([
+    expect(locks.acquire('key', '5s', { wait: 50 })).rejects.toThrow('still held'),
+    locks.acquire('forgotten', 100, { renew: false }),
+  ]);
   await lock.release();
   await until(async () => (await redis.call('HKEYS', 'lock:{0}:held')).join() === '');
   expect(new Set(await redis.call('KEYS', '*'))).toEqual(new Set(['lock:{0}:meta', 'lock:{0}:held']));
@@ -57,22 +60,32 @@ test('a lease survives an outage shorter than its TTL, and aborts on time in a l
   expect(await lock.release()).toBe(false);
 });
 
-test.each(['up', 'down'])('an acquire that times out with the link held %s leaves no orphan', async (direction) => {
-  const { redis, link, locks } = await behindLink();
-  await (await locks.acquire('warm-up', '1s')).release();
-  link.hold(direction);
-  await expect(locks.tryAcquire('key', '1h')).rejects.toMatchObject(UNAVAILABLE);
-  link.heal();
-  await retried(locks);
-  expect(await redis.call('PTTL', 'lock:{0}:lock:key')).toBeLessThanOrEqual(5000);
-});
+test.each(['up', 'down'])(
+  'an acquire that times out with the link held %s leaves no orphan',
+  async (direction) => {
+    const { redis, link, locks } = await behindLink();
+    await (await locks.acquire('warm-up', '1s')).release();
+    link.hold(direction);
+    await expect(locks.tryAcquire('key', '1h')).rejects.toMatchObject(UNAVAILABLE);
+    link.heal();
+    await retried(locks);
+    expect(await redis.call('PTTL', 'lock:{0}:lock:key')).toBeLessThanOrEqual(5000);
+  },
+);
 
 test('during an outage callers fail fast, and the circuit closes within 2 s of the return', async () => {
   const { link, locks } = await behindLink();
   link.hold('up', 'down');
   await until(() => locks.status().state === 'down');
   const timer = sleep(100, 'slow');
-  expect(await Promise.race([timer, Promise.allSettled(Array.from({ length: 200 }, () => locks.tryAcquire('key', '1s'))).then((all) => all[199].reason)])).toMatchObject(UNAVAILABLE);
+  expect(
+    await Promise.race([
+      timer,
+      Promise.allSettled(Array.from({ length: 200 }, () => locks.tryAcquire('key', '1s'))).then(
+        (all) => all[199].reason,
+      ),
+    ]),
+  ).toMatchObject(UNAVAILABLE);
   link.heal();
   await until(() => locks.tryAcquire('key', '1s').catch(() => null), 2000);
 });
@@ -80,7 +93,9 @@ test('during an outage callers fail fast, and the circuit closes within 2 s of t
 test('a deleted key aborts its holder at the next renewal; SCRIPT FLUSH and a foreign key do no harm', async () => {
   const { redis, locks } = await behindLink();
   await redis.call('LPUSH', 'lock:{0}:lock:foreign', 'x');
-  const [kept, deleted, foreign] = await Promise.all(['kept', 'deleted', 'foreign'].map((key) => locks.tryAcquire(key, 900)));
+  const [kept, deleted, foreign] = await Promise.all(
+    ['kept', 'deleted', 'foreign'].map((key) => locks.tryAcquire(key, 900)),
+  );
   await redis.call('SCRIPT', 'FLUSH');
   await redis.call('DEL', 'lock:{0}:lock:deleted');
   await sleep(1000);
@@ -94,7 +109,10 @@ test('a demoted primary is a store error, not "held", and needs no restart', asy
   nowhere.cut();
   await locks.acquire('held', '1m');
   await redis.call('REPLICAOF', '127.0.0.1', nowhere.port);
-  await expect(locks.tryAcquire('held', '1s')).rejects.toMatchObject({ ...UNAVAILABLE, message: expect.stringContaining('READONLY') });
+  await expect(locks.tryAcquire('held', '1s')).rejects.toMatchObject({
+    ...UNAVAILABLE,
+    message: expect.stringContaining('READONLY'),
+  });
   await redis.call('REPLICAOF', 'NO', 'ONE');
   await retried(locks);
 });

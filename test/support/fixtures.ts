@@ -20,7 +20,8 @@ export function later(resource) {
 export const fleetOf = (spec) => later(new Fleet(spec));
 
 /** No tick twice, no two trusted holders, tokens in order, no crash. */
-export const expectSafe = (fleet) => expect([...findViolations(fleet.notes), ...fleet.casualties]).toEqual([]);
+export const expectSafe = (fleet) =>
+  expect([...findViolations(fleet.notes), ...fleet.casualties]).toEqual([]);
 
 export function expectConsecutive(starts, period) {
   expect(starts.map(({ tick }) => tick)).toEqual(starts.map((_, index) => starts[0].tick + index * period));
@@ -29,7 +30,9 @@ export function expectConsecutive(starts, period) {
 /** An app in this process, with its log and job events captured. */
 export async function boot(options, { imports = [ScheduleModule.forRoot()], ...metadata } = {}) {
   const logs = [];
-  const logger = Object.fromEntries(['log', 'warn', 'error'].map((level) => [level, (message) => logs.push({ level, message })]));
+  const logger = Object.fromEntries(
+    ['log', 'warn', 'error'].map((level) => [level, (message) => logs.push({ level, message })]),
+  );
   @Module({ imports: [...imports, ...(options ? [LockModule.forRoot(options)] : [])], ...metadata })
   class AppModule {}
   const app = later(await NestFactory.createApplicationContext(AppModule, { logger, abortOnError: false }));

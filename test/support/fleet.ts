@@ -22,7 +22,7 @@ export class Fleet {
   constructor(private readonly spec) {}
 
   get notes() {
-    for (let size; (size = readSync(this.file, this.buffer)); ) {
+    for (let size; (size = readSync(this.file, this.buffer));) {
       const lines = (this.rest + this.buffer.toString('utf8', 0, size)).split('\n');
       this.rest = lines.pop();
       for (const line of lines) this.parsed.push(JSON.parse(line));
@@ -38,14 +38,19 @@ export class Fleet {
   next(type, matches = (_note) => true) {
     let seen = this.notes.length;
     return until(() => {
-      for (const { notes } = this; seen < notes.length; seen++) if (notes[seen].type === type && matches(notes[seen])) return notes[seen];
+      for (const { notes } = this; seen < notes.length; seen++)
+        if (notes[seen].type === type && matches(notes[seen])) return notes[seen];
       return undefined;
     });
   }
 
   async start(name, { skew = 0, ...more } = {}) {
     const ready = this.next('ready', ({ by }) => by === name);
-    const env = { ...process.env, CLOCK_SKEW: String(skew), INSTANCE: JSON.stringify({ ...this.spec, ...more, name, journal: this.journal }) };
+    const env = {
+      ...process.env,
+      CLOCK_SKEW: String(skew),
+      INSTANCE: JSON.stringify({ ...this.spec, ...more, name, journal: this.journal }),
+    };
     const child = fork(resolve('dist/test/support/instance-main.js'), { env, execArgv: [] });
     const entry = { child, exited: once(child, 'exit'), expected: more['closeWhileBusy'] };
     child.on('exit', (code) => entry.expected || this.casualties.push({ name, code }));

@@ -11,13 +11,23 @@ import '../../libs/dev-servers/src/skew-clock.js';
 
 const spec = JSON.parse(process.env.INSTANCE);
 const library = await import(spec.library ?? 'nestjs-exclusive-cron');
-const { commitOnce, DistributedLockService, ExclusiveCron, ExclusiveJobsService, LeaderElectionService, LockModule } = library;
+const {
+  commitOnce,
+  DistributedLockService,
+  ExclusiveCron,
+  ExclusiveJobsService,
+  LeaderElectionService,
+  LockModule,
+} = library;
 
 /** The same clock in every process of the machine. */
 const monotonic = () => Number(process.hrtime.bigint() / 1000n) / 1000;
 // Written synchronously, so that kill -9 loses nothing.
 const note = (type, fields = {}) =>
-  appendFileSync(spec.journal, `${JSON.stringify({ type, by: spec.name, at: monotonic(), wall: Date.now() - Number(process.env.CLOCK_SKEW ?? 0), ...fields })}\n`);
+  appendFileSync(
+    spec.journal,
+    `${JSON.stringify({ type, by: spec.name, at: monotonic(), wall: Date.now() - Number(process.env.CLOCK_SKEW ?? 0), ...fields })}\n`,
+  );
 
 process.on('unhandledRejection', (error) => note('crash', { error: String(error) }));
 process.on('disconnect', () => process.exit(0));
@@ -49,7 +59,12 @@ async function work(key, holding, duration) {
   note('write', { key, token: holding.fencingToken, at });
 }
 
-const database = spec.database && new pg.Pool({ connectionString: spec.database, idle_in_transaction_session_timeout: 500 }).on('error', () => {});
+const database =
+  spec.database &&
+  new pg.Pool({ connectionString: spec.database, idle_in_transaction_session_timeout: 500 }).on(
+    'error',
+    () => {},
+  );
 
 async function increment(run, pause) {
   const client = await database.connect();
@@ -69,7 +84,10 @@ async function increment(run, pause) {
 async function body({ key, duration = 5 }, run) {
   note('start', { key, tick: Number(run.scheduledAt), attempt: run.attempt, token: run.fencingToken });
   // No assertHeld here: commitOnce alone has to stop a holder that was frozen.
-  if (database) await sleep(duration / 3).then(() => increment(run, duration / 3)).then(() => sleep(duration / 3));
+  if (database)
+    await sleep(duration / 3)
+      .then(() => increment(run, duration / 3))
+      .then(() => sleep(duration / 3));
   else await work(key, run, duration);
   note('end', { key, tick: Number(run.scheduledAt) });
 }
@@ -87,18 +105,42 @@ function lockByHand(job) {
 
 class Jobs {}
 for (const job of spec.jobs ?? []) {
-  const descriptor = { value: spec.byHand ? lockByHand(job) : (run) => body(job, run), configurable: true, writable: true };
-  const decorators = [job.cron ? Cron(job.cron) : Interval(job.every), ...(spec.byHand ? [] : [ExclusiveCron(job.key, job.ttl, job.options)])];
-  Object.defineProperty(Jobs.prototype, job.key, Reflect.decorate(decorators, Jobs.prototype, job.key, descriptor));
+  const descriptor = {
+    value: spec.byHand ? lockByHand(job) : (run) => body(job, run),
+    configurable: true,
+    writable: true,
+  };
+  const decorators = [
+    job.cron ? Cron(job.cron) : Interval(job.every),
+    ...(spec.byHand ? [] : [ExclusiveCron(job.key, job.ttl, job.options)]),
+  ];
+  Object.defineProperty(
+    Jobs.prototype,
+    job.key,
+    Reflect.decorate(decorators, Jobs.prototype, job.key, descriptor),
+  );
 }
 
-@Module({ providers: [{ provide: 'database', useValue: { onModuleDestroy: () => note('database-closed') } }] })
+@Module({
+  providers: [{ provide: 'database', useValue: { onModuleDestroy: () => note('database-closed') } }],
+})
 class DatabaseModule {}
 
-@Module({ imports: [ScheduleModule.forRoot(), LockModule.forRoot({ ...spec.options, instanceId: spec.name }), DatabaseModule], providers: [Jobs] })
+@Module({
+  imports: [
+    ScheduleModule.forRoot(),
+    LockModule.forRoot({ ...spec.options, instanceId: spec.name }),
+    DatabaseModule,
+  ],
+  providers: [Jobs],
+})
 class AppModule {
   constructor(@Inject(ExclusiveJobsService) jobs) {
-    jobs.events.subscribe(({ status, key, scheduledAt, until, reason, attempt }) => status !== 'started' && note(status, { key, tick: Number(scheduledAt), until: until && Number(until), reason, attempt }));
+    jobs.events.subscribe(
+      ({ status, key, scheduledAt, until, reason, attempt }) =>
+        status !== 'started' &&
+        note(status, { key, tick: Number(scheduledAt), until: until && Number(until), reason, attempt }),
+    );
   }
 }
 
@@ -112,7 +154,12 @@ for (const { key, ttl, duration } of spec.locks ?? []) {
   })();
 }
 if (spec.leader) {
-  app.get(LeaderElectionService).elect('leader', spec.leader, { onLeadershipAcquired: () => note('leading'), onLeadershipLost: () => note('led') });
+  app
+    .get(LeaderElectionService)
+    .elect('leader', spec.leader, {
+      onLeadershipAcquired: () => note('leading'),
+      onLeadershipLost: () => note('led'),
+    });
 }
 note('ready');
 

@@ -53,7 +53,10 @@ export class Link {
   private join(client) {
     if (this.isCut) return client.destroy();
     const upstream = connect({ port: this.target, host: '127.0.0.1', noDelay: true });
-    for (const [from, to, direction] of [[client, upstream, 'up'], [upstream, client, 'down']]) {
+    for (const [from, to, direction] of [
+      [client, upstream, 'up'],
+      [upstream, client, 'down'],
+    ]) {
       const queue = [];
       const flush = () => {
         while (queue.length && !this.held[direction] && queue[0].at <= performance.now()) {
@@ -61,9 +64,14 @@ export class Link {
           if (data) to.write(data);
           else if (this.flushes.delete(flush)) to.end();
         }
-        if (queue.length && !this.held[direction]) setTimeout(flush, Math.max(1, queue[0].at - performance.now()));
+        if (queue.length && !this.held[direction])
+          setTimeout(flush, Math.max(1, queue[0].at - performance.now()));
       };
-      const pass = (data) => queue.push({ data, at: performance.now() + (this.oneWay && direction === 'down' ? 0 : this.delay) }) === 1 && flush();
+      const pass = (data) =>
+        queue.push({
+          data,
+          at: performance.now() + (this.oneWay && direction === 'down' ? 0 : this.delay),
+        }) === 1 && flush();
       this.sockets.add(from);
       this.flushes.add(flush);
       from.on('error', () => {});

@@ -6,7 +6,8 @@ export function network(target, clock, link) {
   const wait = (delay) => new Promise((resolve) => clock.setTimer(resolve, delay));
   return new Proxy(target, {
     get(_, name) {
-      if (typeof target[name] !== 'function' || name === 'onWake') return target[name]?.bind?.(target) ?? target[name];
+      if (typeof target[name] !== 'function' || name === 'onWake')
+        return target[name]?.bind?.(target) ?? target[name];
       return async (...args) => {
         const { mode, delay = () => 300 } = link;
         if (mode === 'down') throw new Error('unreachable');
@@ -35,17 +36,39 @@ export class World {
   instance(instanceId, skew = 0) {
     const link = { mode: 'ok' };
     let held;
-    const wall = (offset) => Object.assign(Object.create(this.clock), { monotonic: () => this.clock.monotonic(), wall: () => this.clock.wall() + offset() });
-    const clock = Object.assign(wall(() => skew), {
-      setTimer: (callback, delay, routine) => {
-        const timer = this.clock.setTimer(() => (held ? held.set(timer, callback) : callback()), delay, routine);
-        return timer;
+    const wall = (offset) =>
+      Object.assign(Object.create(this.clock), {
+        monotonic: () => this.clock.monotonic(),
+        wall: () => this.clock.wall() + offset(),
+      });
+    const clock = Object.assign(
+      wall(() => skew),
+      {
+        setTimer: (callback, delay, routine) => {
+          const timer = this.clock.setTimer(
+            () => (held ? held.set(timer, callback) : callback()),
+            delay,
+            routine,
+          );
+          return timer;
+        },
+        clearTimer: (timer) => held?.delete(timer) || this.clock.clearTimer(timer),
       },
-      clearTimer: (timer) => held?.delete(timer) || this.clock.clearTimer(timer),
-    });
+    );
     return {
       link,
-      options: { instanceId, clock, store: network(new MemoryStore(this.data, wall(() => this.step)), clock, link) },
+      options: {
+        instanceId,
+        clock,
+        store: network(
+          new MemoryStore(
+            this.data,
+            wall(() => this.step),
+          ),
+          clock,
+          link,
+        ),
+      },
       freeze: () => void (held ??= new Map()),
       thaw: () => {
         const timers = held ?? new Map();

@@ -6,8 +6,17 @@ import { resolveSettings } from './settings.js';
 import { describeTarget, parseStoreUrl } from './store-url.js';
 
 const seeded = { seed: 20270102, numRuns: 1000 };
-const CLEAN = { LOCK_URL: 'redis://cache:6380/2', LOCK_PREFIX: 'shop', LOCK_JOBS_ON_STORE_DOWN: 'run', LOCK_LOCKS_ON_STORE_DOWN: 'run', LOCK_STORE_TIMEOUT: '1.5s', LOCK_HISTORY_LIMIT: '50', LOCK_TABLE: 'mutexes' };
-const each = (change) => Object.fromEntries(Object.entries(CLEAN).map(([name, value]) => [name, change(value)]));
+const CLEAN = {
+  LOCK_URL: 'redis://cache:6380/2',
+  LOCK_PREFIX: 'shop',
+  LOCK_JOBS_ON_STORE_DOWN: 'run',
+  LOCK_LOCKS_ON_STORE_DOWN: 'run',
+  LOCK_STORE_TIMEOUT: '1.5s',
+  LOCK_HISTORY_LIMIT: '50',
+  LOCK_TABLE: 'mutexes',
+};
+const each = (change) =>
+  Object.fromEntries(Object.entries(CLEAN).map(([name, value]) => [name, change(value)]));
 
 describe('settings', () => {
   test.each([
@@ -17,23 +26,44 @@ describe('settings', () => {
     ['quotes', (value) => `"${value}"`],
   ])('values with %s equal the clean ones', (_, change) => {
     expect(resolveSettings({}, each(change))).toEqual(resolveSettings({}, CLEAN));
-    expect(resolveSettings({}, CLEAN)).toMatchObject({ prefix: 'shop', storeTimeout: 1500, historyLimit: 50, target: { db: 2 } });
+    expect(resolveSettings({}, CLEAN)).toMatchObject({
+      prefix: 'shop',
+      storeTimeout: 1500,
+      historyLimit: 50,
+      target: { db: 2 },
+    });
   });
 
   test('empty means unset, REDIS_URL stands in, and options win', () => {
-    expect(resolveSettings({}, { ...each(() => ' '), REDIS_URL: 'redis://other' })).toEqual(resolveSettings({ url: 'redis://other' }, {}));
-    expect(resolveSettings({ url: 'memory:', prefix: 'mine' }, CLEAN)).toMatchObject({ prefix: 'mine', target: { kind: 'memory' }, jobsOnStoreDown: 'run' });
+    expect(resolveSettings({}, { ...each(() => ' '), REDIS_URL: 'redis://other' })).toEqual(
+      resolveSettings({ url: 'redis://other' }, {}),
+    );
+    expect(resolveSettings({ url: 'memory:', prefix: 'mine' }, CLEAN)).toMatchObject({
+      prefix: 'mine',
+      target: { kind: 'memory' },
+      jobsOnStoreDown: 'run',
+    });
   });
 
   test('one error names every wrong setting', () => {
-    const env = { LOCK_URL: 'http://x', LOCK_PREFIX: 'a{b}', LOCK_JOBS_ON_STORE_DOWN: 'yes', LOCK_TABLE: 'a;b' };
+    const env = {
+      LOCK_URL: 'http://x',
+      LOCK_PREFIX: 'a{b}',
+      LOCK_JOBS_ON_STORE_DOWN: 'yes',
+      LOCK_TABLE: 'a;b',
+    };
     const wrong = () => resolveSettings({ storeTimeout: -1, prefx: 'x' }, env);
     for (const name of [...Object.keys(env), 'storeTimeout', 'prefx']) expect(wrong).toThrow(name);
   });
 
   test('no store means memory in development and test only', () => {
-    for (const NODE_ENV of ['development', 'test']) expect(resolveSettings({}, { NODE_ENV })).toMatchObject({ target: { kind: 'memory' }, memoryByDefault: true });
-    for (const NODE_ENV of ['production', undefined]) expect(() => resolveSettings({}, { NODE_ENV })).toThrow(/LOCK_URL is not set.*memory:/);
+    for (const NODE_ENV of ['development', 'test'])
+      expect(resolveSettings({}, { NODE_ENV })).toMatchObject({
+        target: { kind: 'memory' },
+        memoryByDefault: true,
+      });
+    for (const NODE_ENV of ['production', undefined])
+      expect(() => resolveSettings({}, { NODE_ENV })).toThrow(/LOCK_URL is not set.*memory:/);
   });
 
   test('any text in any variable is accepted or named', () => {
@@ -51,22 +81,46 @@ describe('settings', () => {
 });
 
 describe('durations', () => {
-  test.each([[1500, 1500], [0.2, 1], ['30s', 30_000], [' 5 M ', 300_000], ['90d', 7_776_000_000], ['250', 250], ['1.0001s', 1001]])('%p is %p ms', (value, ms) => {
+  test.each([
+    [1500, 1500],
+    [0.2, 1],
+    ['30s', 30_000],
+    [' 5 M ', 300_000],
+    ['90d', 7_776_000_000],
+    ['250', 250],
+    ['1.0001s', 1001],
+  ])('%p is %p ms', (value, ms) => {
     expect(parseDuration(value, 'ttl')).toBe(ms);
   });
 
-  test.each([0, -1, '0s', '-5m', '', 'soon', '5 parsecs', NaN, Infinity, undefined, null, '11y'])('%p is refused by name', (value) => {
-    expect(() => parseDuration(value, 'ttl')).toThrow(/^ttl must be a positive duration/);
-  });
+  test.each([0, -1, '0s', '-5m', '', 'soon', '5 parsecs', NaN, Infinity, undefined, null, '11y'])(
+    '%p is refused by name',
+    (value) => {
+      expect(() => parseDuration(value, 'ttl')).toThrow(/^ttl must be a positive duration/);
+    },
+  );
 });
 
 describe('store URLs', () => {
   const parse = (url) => parseStoreUrl(url, 'LOCK_URL');
 
   test.each([
-    ['rediss://user:p%40ss@[::1]:7000/3', { kind: 'redis', tls: true, username: 'user', password: 'p@ss', db: 3, hosts: [{ host: '::1', port: 7000 }] }],
+    [
+      'rediss://user:p%40ss@[::1]:7000/3',
+      {
+        kind: 'redis',
+        tls: true,
+        username: 'user',
+        password: 'p@ss',
+        db: 3,
+        hosts: [{ host: '::1', port: 7000 }],
+      },
+    ],
     ['redis://a, redis://:x,y@b ,redis://c,', { kind: 'redlock', nodes: [{}, { password: 'x,y' }, {}] }],
-    ['redis+sentinel://h1,h2:1/Main/4', { kind: 'sentinel', name: 'Main', db: 4, hosts: [{ port: 26379 }, { port: 1 }] }],
+    [
+      'redis+sentinel://h1,h2:1/Main/4',
+      { kind: 'sentinel', name: 'Main', db: 4, hosts: [{ port: 26379 }, { port: 1 }] },
+    ],
     ['rediss+cluster://h1,h2', { kind: 'cluster', tls: true }],
     ['PostgreSQL://u@h/Db', { kind: 'postgres', url: 'postgres://u@h/Db' }],
   ])('reads %s', (url, target) => expect(parse(url)).toMatchObject(target));
@@ -84,7 +138,10 @@ describe('store URLs', () => {
   ])('refuses %s', (url, problem) => expect(() => parse(url)).toThrow(problem));
 
   test('arbitrary text is read or refused, and its password is never shown', () => {
-    const part = fc.oneof(fc.string({ maxLength: 4 }), fc.constantFrom(',', '@', ':', '/', '?', '#', '%', 'host', '6379', ',redis://b'));
+    const part = fc.oneof(
+      fc.string({ maxLength: 4 }),
+      fc.constantFrom(',', '@', ':', '/', '?', '#', '%', 'host', '6379', ',redis://b'),
+    );
     const scheme = fc.constantFrom('redis', 'rediss+cluster', 'redis+sentinel', 'postgres', 'http');
     fc.assert(
       fc.property(scheme, fc.array(part, { maxLength: 6 }), (start, parts) => {
@@ -102,6 +159,8 @@ describe('store URLs', () => {
   });
 
   test('passwords are masked in any text', () => {
-    expect(maskSecrets('failed: redis://:a@b@h1,redis://u:c@h2 and postgres://h/db?password=d&x=1')).toBe('failed: redis://:***@h1,redis://u:***@h2 and postgres://h/db?password=***&x=1');
+    expect(maskSecrets('failed: redis://:a@b@h1,redis://u:c@h2 and postgres://h/db?password=d&x=1')).toBe(
+      'failed: redis://:***@h1,redis://u:***@h2 and postgres://h/db?password=***&x=1',
+    );
   });
 });

@@ -1,6 +1,8 @@
 import type { Clock } from '../clock.js';
 import type { StoreClock } from '../stores/store-clock.js';
 
+const SLICE = 64;
+
 export interface Sleeper {
   wake(): void;
 }
@@ -53,6 +55,14 @@ export class Alarms {
     if (this.time.now() < at) return this.arm(at);
     this.moments.delete(at);
     for (const sleeper of moment.sleepers) this.times.delete(sleeper);
-    for (const sleeper of moment.sleepers) sleeper.wake();
+    const due = [...moment.sleepers];
+    // Instances start at different places, so that they share a crowd of jobs instead of racing for each.
+    this.wakeSome(due, Math.floor(Math.random() * due.length), due.length);
+  }
+
+  /** A slice for each turn of the event loop: the first bodies start, and requests are served, while the rest wait. */
+  private wakeSome(due: Sleeper[], from: number, left: number): void {
+    for (let index = 0; index < Math.min(left, SLICE); index++) due[(from + index) % due.length].wake();
+    if (left > SLICE) this.clock.defer(() => this.wakeSome(due, from + SLICE, left - SLICE));
   }
 }

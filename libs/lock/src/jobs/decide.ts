@@ -77,10 +77,9 @@ export function decide(
   const due = busy ? [] : (record.due ?? []).filter(({ manual }) => manual || !record.paused);
   const ready = due.find(({ at }) => at <= now);
   if (ready) {
-    const { at: _at, queued: _queued, ...work } = ready;
     return claim(
       draft.set({ due: record.due!.filter((other) => other !== ready) }),
-      work,
+      ready,
       now,
       policy,
       local,
@@ -104,7 +103,8 @@ function onTicks(draft: Draft, now: number, policy: JobPolicy, local: Local, bus
   const oldest = policy.catchUp ? now - policy.catchUp.within : Infinity;
   const tick = policy.catchUp?.all ? Math.min(Math.max(first, schedule.next(oldest)), latest) : latest;
   const witnessed = tick > local.after;
-  const moveTo = (to: number) => draft.set({ tick: to, source: local.source, ...ownSchedule(record, local) });
+  const moveTo = (to: number) =>
+    draft.set({ tick: to, source: local.source }).set(ownSchedule(record, local));
 
   if (record.paused) return moveTo(latest).gap('paused', first, latest).write();
   if (!witnessed && tick < oldest) {
@@ -138,14 +138,17 @@ function claim(draft: Draft, work: Work, now: number, policy: JobPolicy, local: 
   let startedAt = Math.max(Math.floor(now), draft.record.claim ? startOf(draft.record.claim) + 1 : 0);
   // A manual run's tick is its start. It must equal no real tick, or commitOnce would take one for the other.
   if (!work.tick && local.schedule.next(startedAt - 1) === startedAt) startedAt++;
-  const start = {
-    ...work,
-    tick: work.tick || startedAt,
+  const { tick, attempt, manual, crashed } = work;
+  draft.start = {
+    tick: tick || startedAt,
+    attempt,
+    manual,
+    crashed,
     owner: local.owner,
     token: startedAt * 1000,
     ttl: policy.ttl,
   };
-  return { ...draft.closeGap().set({ claim: start, running: true }).write(), start };
+  return draft.closeGap().set({ claim: draft.start, running: true }).write();
 }
 
 function report(draft: Draft, { claim: mine, entry, stillRunning, again }: Report): Write {
@@ -156,7 +159,7 @@ function report(draft: Draft, { claim: mine, entry, stillRunning, again }: Repor
     draft.set(stillRunning ? { claim: { ...current, reported: true } } : { running: undefined });
     if (again && !current.reported) draft.later(again);
   }
-  return { ...draft.write(), settles: 'report' };
+  return draft.write('report');
 }
 
 /** The claim is this instance's, but its answer came late or never, and the body did not start. */
@@ -183,7 +186,7 @@ function accountForOutage(draft: Draft, offline: NonNullable<Local['offline']>, 
   if (first < offline.tick) draft.gap('missed', first, local.schedule.latest(first, offline.tick - 1));
   if (offline.skipped && first <= offline.until)
     draft.gap('store-down', Math.max(first, offline.tick), offline.until);
-  return { ...draft.set({ tick: Math.max(draft.record.tick, offline.until) }).write(), settles: 'offline' };
+  return draft.set({ tick: Math.max(draft.record.tick, offline.until) }).write('offline');
 }
 
 function interrupt(draft: Draft, dead: Claim, now: number, policy: JobPolicy): Write {
@@ -231,8 +234,7 @@ export function entryFor(run: Claim, outcome: RunEntry['outcome'], now: number):
   };
 }
 
-const isOwnSchedule = (record: JobRecord, local: Local) =>
-  record.schedule === local.schedule.spec || JSON.stringify(record.schedule) === local.schedule.id;
+const isOwnSchedule = (record: JobRecord, local: Local) => local.schedule.is(record.schedule);
 
 const ownSchedule = (record: JobRecord, local: Local) =>
   isOwnSchedule(record, local) ? {} : { schedule: local.schedule.spec, since: local.after };

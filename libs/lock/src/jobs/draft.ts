@@ -26,10 +26,15 @@ export class Draft {
   readonly log: Entry[] = [];
   readonly found: Entry[] = [];
 
-  constructor(public record: JobRecord) {}
+  readonly record: JobRecord;
+  start?: Claim;
+
+  constructor(before: JobRecord) {
+    this.record = revised(before);
+  }
 
   set(changes: Partial<JobRecord>): this {
-    this.record = { ...this.record, ...changes };
+    Object.assign(this.record, changes);
     return this;
   }
 
@@ -52,7 +57,7 @@ export class Draft {
     return this.set({ gap: undefined });
   }
 
-  write(): Write {
-    return { record: revised(this.record, {}), log: this.log, found: this.found };
+  write(settles?: Write['settles']): Write {
+    return { record: this.record, log: this.log, found: this.found, start: this.start, settles };
   }
 }

@@ -9,7 +9,10 @@ import { currentRun, ExclusiveCron, LockModule } from '../index.js';
 import { LockTester, LockTestingModule } from '../testing/index.js';
 
 async function start(providers, { options = {}, imports = [ScheduleModule.forRoot()] } = {}) {
-  const booted = await boot(undefined, { imports: [LockTestingModule.forRoot({ now: '2027-03-01T00:00:30Z', ...options }), ...imports], providers });
+  const booted = await boot(undefined, {
+    imports: [LockTestingModule.forRoot({ now: '2027-03-01T00:00:30Z', ...options }), ...imports],
+    providers,
+  });
   return { ...booted, tester: booted.app.get(LockTester) };
 }
 
@@ -22,7 +25,12 @@ function job(...decorators) {
       return this.work(run);
     }
   }
-  const descriptor = Reflect.decorate(decorators, Service.prototype, 'run', Object.getOwnPropertyDescriptor(Service.prototype, 'run'));
+  const descriptor = Reflect.decorate(
+    decorators,
+    Service.prototype,
+    'run',
+    Object.getOwnPropertyDescriptor(Service.prototype, 'run'),
+  );
   Object.defineProperty(Service.prototype, 'run', descriptor);
   return Service;
 }
@@ -55,7 +63,10 @@ describe('scheduling', () => {
     const Service = job(...decorators);
     const { app, tester } = await start([Service]);
     const service = app.get(Service);
-    expect(await tester.fireTick('job')).toMatchObject({ status: 'succeeded', scheduledAt: new Date('2027-03-01T00:01:00Z') });
+    expect(await tester.fireTick('job')).toMatchObject({
+      status: 'succeeded',
+      scheduledAt: new Date('2027-03-01T00:01:00Z'),
+    });
     expect(Reflect.getMetadata('tag', service.run)).toBe('kept');
     const error = new Error('broken');
     service.work = () => Promise.reject(error);
@@ -77,7 +88,12 @@ describe('scheduling', () => {
     const { app, tester } = await start([Service]);
     app.get(Service).work = async (run) => expect(await Promise.resolve().then(currentRun)).toBe(run);
     expect((await tester.fireTick('job')).status).toBe('succeeded');
-    expect(app.get(Service).runs[0]).toMatchObject({ key: 'job', attempt: 1, guarded: true, fencingToken: Date.parse('2027-03-01T00:01:00Z') * 1000 });
+    expect(app.get(Service).runs[0]).toMatchObject({
+      key: 'job',
+      attempt: 1,
+      guarded: true,
+      fencingToken: Date.parse('2027-03-01T00:01:00Z') * 1000,
+    });
     expect(currentRun()).toBeUndefined();
   });
 
@@ -100,7 +116,10 @@ describe('scheduling', () => {
   });
 
   test('deleteInterval, cronJobs: false and time zones hold', async () => {
-    const [Every, Daily] = [job(Interval('named', 1000), exclusive()), job(Cron('0 9 * * *', { timeZone: 'Asia/Kolkata' }), ExclusiveCron('daily', '1m'))];
+    const [Every, Daily] = [
+      job(Interval('named', 1000), exclusive()),
+      job(Cron('0 9 * * *', { timeZone: 'Asia/Kolkata' }), ExclusiveCron('daily', '1m')),
+    ];
     const first = await start([Every, Daily]);
     await first.tester.advance('2s');
     first.app.get(SchedulerRegistry).deleteInterval('named');
@@ -117,12 +136,28 @@ describe('boot errors name the method', () => {
   const scoped = (scope) => ({ provide: 'scoped', useClass: job(everyMinute(), exclusive()), scope });
   test.each([
     ['no schedule', () => start([job(exclusive())]), /Service\.run .*@Cron and @Interval/],
-    ['no ScheduleModule', () => start([job(everyMinute(), exclusive())], { imports: [] }), /Service\.run .*ScheduleModule/],
-    ['no LockModule', () => boot(undefined, { imports: [], providers: [job(everyMinute(), exclusive())] }), /Service\.run .*LockModule/],
-    ['one key twice', () => start([job(everyMinute(), exclusive()), job(everyMinute(), exclusive())]), /used twice: by Service\.run and by Service\.run/],
+    [
+      'no ScheduleModule',
+      () => start([job(everyMinute(), exclusive())], { imports: [] }),
+      /Service\.run .*ScheduleModule/,
+    ],
+    [
+      'no LockModule',
+      () => boot(undefined, { imports: [], providers: [job(everyMinute(), exclusive())] }),
+      /Service\.run .*LockModule/,
+    ],
+    [
+      'one key twice',
+      () => start([job(everyMinute(), exclusive()), job(everyMinute(), exclusive())]),
+      /used twice: by Service\.run and by Service\.run/,
+    ],
     ['request scope', () => start([scoped(Scope.REQUEST)]), /Service\.run .*request-scoped/],
     ['transient scope', () => start([scoped(Scope.TRANSIENT)]), /Service\.run .*transient/],
-    ['several problems', () => start([job(everyMinute(), ExclusiveCron('a', 0)), job(Cron('bad'), exclusive())]), /ttl of Service\.run[^]*schedule "bad" of Service\.run/],
+    [
+      'several problems',
+      () => start([job(everyMinute(), ExclusiveCron('a', 0)), job(Cron('bad'), exclusive())]),
+      /ttl of Service\.run[^]*schedule "bad" of Service\.run/,
+    ],
   ])('%s', (_, booting, message) => expect(booting()).rejects.toThrow(message));
 });
 
@@ -137,7 +172,10 @@ describe('a call by hand', () => {
     const done = gate();
     service.work = () => done.opened;
     const running = service.run();
-    await expect(service.run()).rejects.toMatchObject({ code: 'LOCK_TIMEOUT', message: '"job" is already running' });
+    await expect(service.run()).rejects.toMatchObject({
+      code: 'LOCK_TIMEOUT',
+      message: '"job" is already running',
+    });
     expect(await tester.fireTick('job')).toMatchObject({ status: 'skipped', reason: 'overlap' });
     done.open('late');
     expect(await running).toBe('late');
@@ -150,7 +188,12 @@ describe('a call by hand', () => {
   test('on an object with no module runs the body with an inert run', () => {
     const service = new (job(everyMinute(), exclusive()))();
     expect(service.run()).toBe('result');
-    expect(service.runs[0]).toMatchObject({ key: 'job', guarded: false, attempt: 1, signal: { aborted: false } });
+    expect(service.runs[0]).toMatchObject({
+      key: 'job',
+      guarded: false,
+      attempt: 1,
+      signal: { aborted: false },
+    });
     expect(service.runs[0].assertHeld()).toBeUndefined();
   });
 });
@@ -168,11 +211,23 @@ test("the user's interceptors wrap the winner's body, a replacement wraps every 
     return Recorder;
   };
   const Service = job(everyMinute(), exclusive(), UseInterceptors(recording('own')));
-  const http = [{ provide: APP_INTERCEPTOR, useClass: recording('http') }, { provide: APP_GUARD, useValue: { canActivate: () => false } }];
-  const { tester, said } = await start([Service, ...http], { options: { interceptors: [recording('all')], attemptInterceptor: recording('attempt') } });
+  const http = [
+    { provide: APP_INTERCEPTOR, useClass: recording('http') },
+    { provide: APP_GUARD, useValue: { canActivate: () => false } },
+  ];
+  const { tester, said } = await start([Service, ...http], {
+    options: { interceptors: [recording('all')], attemptInterceptor: recording('attempt') },
+  });
 
   await tester.fireTick('job');
-  expect(calls.splice(0)).toEqual(['attempt cron Service.run', 'all cron Service.run', 'own cron Service.run', 'result', 'result', 'succeeded']);
+  expect(calls.splice(0)).toEqual([
+    'attempt cron Service.run',
+    'all cron Service.run',
+    'own cron Service.run',
+    'result',
+    'result',
+    'succeeded',
+  ]);
   await tester.holdJob('job');
   await tester.fireTick('job');
   expect(calls).toEqual(['attempt cron Service.run', 'skipped']);
@@ -183,7 +238,8 @@ test('a shutdown waits for the run, and aborts it when its time is up', async ()
   const Service = job(everyMinute(), exclusive());
   const { app, tester, events } = await start([Service], { options: { shutdownTimeout: '90s' } });
   const service = app.get(Service);
-  service.work = ({ signal }) => new Promise((_, reject) => signal.addEventListener('abort', () => reject(signal.reason)));
+  service.work = ({ signal }) =>
+    new Promise((_, reject) => signal.addEventListener('abort', () => reject(signal.reason)));
   await tester.advance('31s');
   const closing = app.close();
   await tester.advance('89s');

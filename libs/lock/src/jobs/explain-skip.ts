@@ -1,7 +1,7 @@
 import { quote } from '../errors.js';
 import { instanceOf } from '../locks/owner.js';
 import type { JobRecord } from './job-record.js';
-import type { NotRun } from './run-outcome.js';
+import type { NotRun, SkipReason } from './run-outcome.js';
 
 /** More than estimates of the store's clock ever differ by. */
 export const CLOCK_STEP = 1000;
@@ -16,24 +16,29 @@ export function explainSkip(
 ): NotRun {
   const { claim, gap, due, running } = record ?? {};
   const holder = claim?.owner && (running || claim.tick === tick) ? instanceOf(claim.owner) : undefined;
-  const skip = { key, scheduledAt: new Date(tick), status: 'skipped', holder } as const;
+  const skip = (reason: SkipReason, detail?: string, status: NotRun['status'] = 'skipped'): NotRun => ({
+    status,
+    key,
+    scheduledAt: new Date(tick),
+    reason,
+    holder,
+    detail,
+  });
 
   if (!record || record.tick < tick || due?.some((waiting) => waiting.tick === tick && waiting.attempt === 1))
-    return { ...skip, status: 'deferred', reason: 'overlap' };
+    return skip('overlap', undefined, 'deferred');
   if (record.tick > now + CLOCK_STEP) {
-    return {
-      ...skip,
-      reason: 'future-record',
-      detail: `the record is at ${new Date(record.tick).toISOString()}, ahead of the store's clock; forget the job to clear it`,
-    };
+    return skip(
+      'future-record',
+      `the record is at ${new Date(record.tick).toISOString()}, ahead of the store's clock; forget the job to clear it`,
+    );
   }
   if (record.source !== source) {
-    return {
-      ...skip,
-      reason: 'key-clash',
-      detail: `${quote(record.source)} and ${quote(source)} share this key; give each app its own LOCK_PREFIX, unless one is the other renamed`,
-    };
+    return skip(
+      'key-clash',
+      `${quote(record.source)} and ${quote(source)} share this key; give each app its own LOCK_PREFIX, unless one is the other renamed`,
+    );
   }
-  if (claim?.tick === tick) return { ...skip, reason: 'claimed' };
-  return { ...skip, reason: gap && gap.tick <= tick && tick <= gap.until ? gap.outcome : 'superseded' };
+  if (claim?.tick === tick) return skip('claimed');
+  return skip(gap && gap.tick <= tick && tick <= gap.until ? gap.outcome : 'superseded');
 }

@@ -8,19 +8,34 @@ export interface Handler {
 }
 
 /** `getArgByIndex(0)` is the `CronRun` around a body, and `{ key, scheduledAt }` around an attempt. */
-function cronContext({ type, method }: Handler, argument: unknown): ExecutionContext {
-  const absent = () => {
-    throw new Error("A job has no request: check context.getType() === 'cron'");
-  };
-  const args = [argument];
-  const context = {
-    getType: () => 'cron',
-    getClass: () => type,
-    getHandler: () => method,
-    getArgs: () => args,
-    getArgByIndex: (index: number) => args[index],
-  };
-  return { ...context, switchToHttp: absent, switchToRpc: absent, switchToWs: absent } as ExecutionContext;
+class CronContext implements ExecutionContext {
+  constructor(
+    private readonly handler: Handler,
+    private readonly args: unknown[],
+  ) {}
+
+  getType<T extends string>() {
+    return 'cron' as T;
+  }
+  getClass<T>() {
+    return this.handler.type as Type<T>;
+  }
+  getHandler() {
+    return this.handler.method;
+  }
+  getArgs<T extends unknown[]>() {
+    return this.args as T;
+  }
+  getArgByIndex<T>(index: number) {
+    return this.args[index] as T;
+  }
+  readonly switchToHttp = noRequest;
+  readonly switchToRpc = noRequest;
+  readonly switchToWs = noRequest;
+}
+
+function noRequest(): never {
+  throw new Error("A job has no request: check context.getType() === 'cron'");
 }
 
 /** A chain of the library's own: Nest's would bring the app's global HTTP guards and interceptors with it. */
@@ -31,11 +46,14 @@ export async function intercept(
   work: () => unknown,
 ): Promise<unknown> {
   if (!interceptors.length) return work();
-  const context = cronContext(handler, argument);
+  const context = new CronContext(handler, [argument]);
   const step = (index: number): Observable<unknown> => {
     if (index === interceptors.length) return from((async () => work())());
     // Bound when `handle` is called, as Nest does, so that an interceptor's AsyncLocalStorage reaches the body.
-    const handle = () => defer(AsyncResource.bind(() => step(index + 1)));
+    const handle = () => {
+      const caller = new AsyncResource('ExclusiveCron');
+      return defer(() => caller.runInAsyncScope(step, null, index + 1));
+    };
     const result = interceptors[index].intercept(context, { handle });
     return result instanceof Promise || !('subscribe' in result) ? from(result).pipe(mergeAll()) : result;
   };

@@ -15,14 +15,29 @@ function fleet(job = {}) {
     const app = await boot({ ...instance.options, ...options });
     const { body, ...settings } = { ...job, ...changes };
     const handler = (run) => {
-      runs.push({ by: name, tick: second(run.scheduledAt), at: second(world.clock.wall()), attempt: run.attempt, run });
+      runs.push({
+        by: name,
+        tick: second(run.scheduledAt),
+        at: second(world.clock.wall()),
+        attempt: run.attempt,
+        run,
+      });
       return body?.(run, world);
     };
     await app.jobs.register({ key: 'job', ttl: '3s', every: '10s', ...settings, handler });
     const kill = () => Object.assign(instance.link, { mode: 'down' }) && instance.freeze();
-    const history = async () => (await app.jobs.history('job')).reverse().map(({ outcome, scheduledAt, until }) => `${outcome} ${second(scheduledAt)}${until > scheduledAt ? `-${second(until)}` : ''}`);
+    const history = async () =>
+      (await app.jobs.history('job'))
+        .reverse()
+        .map(
+          ({ outcome, scheduledAt, until }) =>
+            `${outcome} ${second(scheduledAt)}${until > scheduledAt ? `-${second(until)}` : ''}`,
+        );
     // A body that waits on the test's clock would otherwise keep close() waiting.
-    app.app.close = ((close) => () => Promise.all([close(), instance.thaw(), world.clock.advance(25_000)]))(app.app.close.bind(app.app));
+    app.app.close = (
+      (close) => () =>
+        Promise.all([close(), instance.thaw(), world.clock.advance(25_000)])
+    )(app.app.close.bind(app.app));
     return { ...instance, ...app, kill, history, leave: () => app.jobs.unregister('job') };
   }
   return { world, runs, join, ticks: () => runs.map(({ tick }) => tick) };
@@ -35,7 +50,11 @@ describe('ticks', () => {
     await world.advance(3300);
     const b = await join('b', { skew: 120_000 });
     await world.advance(30_000);
-    expect(runs.map(({ tick, at }) => [tick, at])).toEqual([[10, 10], [20, 20], [30, 30]]);
+    expect(runs.map(({ tick, at }) => [tick, at])).toEqual([
+      [10, 10],
+      [20, 20],
+      [30, 30],
+    ]);
     expect(b.said('log')).toContain('Skipped job "job" tick 2027-03-01T00:00:10.000Z: claimed, holder "a"');
     expect([...b.said('warn'), ...b.said('error')]).toEqual([]);
   });
@@ -44,14 +63,22 @@ describe('ticks', () => {
     const { world, join, runs } = fleet();
     const [early, late] = [await join('early'), await join('late')];
     const { setTimer } = early.options.clock;
-    early.options.clock.setTimer = (callback, delay, routine) => setTimer(callback, delay > 1000 ? delay - 1 : delay, routine);
+    early.options.clock.setTimer = (callback, delay, routine) =>
+      setTimer(callback, delay > 1000 ? delay - 1 : delay, routine);
     await world.advance(19_000);
     late.freeze();
     await world.advance(1400);
     late.thaw();
     await world.advance(100);
-    expect(runs.map(({ tick, at }) => [tick, at])).toEqual([[10, 10], [20, 20]]);
-    expect(late.events.at(-1)).toMatchObject({ reason: 'claimed', holder: 'early', scheduledAt: runs[1].run.scheduledAt });
+    expect(runs.map(({ tick, at }) => [tick, at])).toEqual([
+      [10, 10],
+      [20, 20],
+    ]);
+    expect(late.events.at(-1)).toMatchObject({
+      reason: 'claimed',
+      holder: 'early',
+      scheduledAt: runs[1].run.scheduledAt,
+    });
   });
 
   test('after a blocked event loop the latest tick runs and the lost ones are reported', async () => {
@@ -84,7 +111,9 @@ describe('ticks', () => {
     await join('a', { options: { appName: 'shop' } });
     const b = await join('b', { options: { appName: 'billing' } });
     await world.advance(10_000);
-    expect(b.said('error')).toEqual([expect.stringMatching(/key-clash.*"shop\/registered" and "billing\/registered".*LOCK_PREFIX/)]);
+    expect(b.said('error')).toEqual([
+      expect.stringMatching(/key-clash.*"shop\/registered" and "billing\/registered".*LOCK_PREFIX/),
+    ]);
   });
 
   test("a record ahead of the store's clock is an error, which forget clears", async () => {
@@ -115,16 +144,30 @@ describe('ticks', () => {
 describe('endings', () => {
   test('a body that throws is logged as it is, retried with back-off, and blocks nothing', async () => {
     const error = new Error('no route to postgres://app:hunter2@db');
-    const { world, join, runs } = fleet({ retries: { times: 2, backoff: '1s' }, body: () => Promise.reject(error) });
+    const { world, join, runs } = fleet({
+      retries: { times: 2, backoff: '1s' },
+      body: () => Promise.reject(error),
+    });
     const a = await join('a');
     await world.advance(20_000);
-    expect(runs.map(({ tick, at, attempt }) => [tick, at, attempt])).toEqual([[10, 10, 1], [10, 11, 2], [10, 13, 3], [20, 20, 1]]);
+    expect(runs.map(({ tick, at, attempt }) => [tick, at, attempt])).toEqual([
+      [10, 10, 1],
+      [10, 11, 2],
+      [10, 13, 3],
+      [20, 20, 1],
+    ]);
     expect(a.said('error')).toContain(error);
-    expect((await a.jobs.history('job'))[0]).toMatchObject({ outcome: 'failed', error: 'no route to postgres://app:***@db' });
+    expect((await a.jobs.history('job'))[0]).toMatchObject({
+      outcome: 'failed',
+      error: 'no route to postgres://app:***@db',
+    });
   });
 
   test('a body that never settles is aborted at its timeout, and the job is free one TTL later', async () => {
-    const { world, join, runs, ticks } = fleet({ timeout: '8s', body: ({ scheduledAt }) => (second(scheduledAt) === 10 ? new Promise(() => {}) : undefined) });
+    const { world, join, runs, ticks } = fleet({
+      timeout: '8s',
+      body: ({ scheduledAt }) => (second(scheduledAt) === 10 ? new Promise(() => {}) : undefined),
+    });
     const a = await join('a');
     await world.advance(18_000);
     expect(runs[0].run.signal.reason).toMatchObject({ code: 'LOCK_LOST', reason: 'max-hold' });
@@ -156,7 +199,10 @@ describe('endings', () => {
     await world.advance(3500);
     instances[runs[1].by].kill();
     await world.advance(20_000);
-    expect(runs.map(({ tick, attempt }) => [tick, attempt])).toEqual([[60, 1], [60, 2]]);
+    expect(runs.map(({ tick, attempt }) => [tick, attempt])).toEqual([
+      [60, 1],
+      [60, 2],
+    ]);
   });
 
   test('a listener that throws harms nothing', async () => {
@@ -176,7 +222,11 @@ describe('while nobody is up', () => {
     [undefined, [10, 60], ['succeeded 10', 'missed 20-50', 'succeeded 60']],
     ['2s', [10, 60], ['succeeded 10', 'missed 20-50', 'succeeded 60']],
     ['1h', [10, 50, 60], ['succeeded 10', 'missed 20-40', 'succeeded 50', 'succeeded 60']],
-    [{ within: '30s', all: true }, [10, 30, 40, 50, 60], ['succeeded 10', 'missed 20', 'succeeded 30', 'succeeded 40', 'succeeded 50', 'succeeded 60']],
+    [
+      { within: '30s', all: true },
+      [10, 30, 40, 50, 60],
+      ['succeeded 10', 'missed 20', 'succeeded 30', 'succeeded 40', 'succeeded 50', 'succeeded 60'],
+    ],
   ])('catchUp %p', async (catchUp, expected, history) => {
     const { world, join, ticks } = fleet({ catchUp });
     const a = await join('a');
@@ -188,7 +238,11 @@ describe('while nobody is up', () => {
     await world.advance(6000);
     expect(ticks()).toEqual(expected);
     expect(await b.history()).toEqual(history);
-    expect((await b.jobs.list())[0]).toMatchObject({ overdue: false, nextTick: new Date(START + 70_000), last: { outcome: 'succeeded' } });
+    expect((await b.jobs.list())[0]).toMatchObject({
+      overdue: false,
+      nextTick: new Date(START + 70_000),
+      last: { outcome: 'succeeded' },
+    });
   });
 });
 
@@ -253,7 +307,9 @@ describe('while the store is down', () => {
 test('wrong job settings and unknown jobs are named', async () => {
   const { jobs } = await fleet().join('a');
   const job = { key: 'other', ttl: '1s', every: '1s', handler() {} };
-  expect(() => jobs.register({ ...job, retries: -1, onCrash: 'ignore', catchup: '1h' })).toThrow(/3 problems[^]*onCrash[^]*retries[^]*catchup/);
+  expect(() => jobs.register({ ...job, retries: -1, onCrash: 'ignore', catchup: '1h' })).toThrow(
+    /3 problems[^]*onCrash[^]*retries[^]*catchup/,
+  );
   expect(() => jobs.register({ ...job, cron: '* * * * *' })).toThrow('either cron or every');
   expect(() => jobs.register({ ...job, key: 'job' })).toThrow('used twice');
   await expect(jobs.pause('jbo')).rejects.toMatchObject({ code: 'JOB_NOT_FOUND' });

@@ -193,7 +193,8 @@ export class JobLoop {
           const askedAt = clock.monotonic();
           const { offline } = local;
           const swapped = await ledger.swap(record, {
-            ...step,
+            record: step.record,
+            log: step.log,
             ttl: step.start?.ttl,
             restoring: step.settles === 'report' && record !== undefined,
           });

@@ -70,8 +70,8 @@ export interface JobRecord {
 /** A token is its claim's time in microseconds, at least a millisecond after the one before. */
 export const startOf = (claim: Claim): number => Math.floor(claim.token / 1000);
 
-/** The fields stand in a fixed order, so that equal records are equal text. */
-export function encodeRecord({
+/** Every field, in a fixed order: equal records are then equal text, and all have one shape for the compiler. */
+export function copyRecord({
   rev,
   tick,
   source,
@@ -82,9 +82,8 @@ export function encodeRecord({
   due,
   gap,
   paused,
-  ...later
-}: JobRecord): string {
-  return JSON.stringify({
+}: JobRecord): JobRecord {
+  return {
     rev,
     tick,
     source,
@@ -95,15 +94,16 @@ export function encodeRecord({
     due: due?.length ? due : undefined,
     gap,
     paused,
-    ...later,
-  });
+  };
 }
 
-export const revised = (record: JobRecord, changes: Partial<JobRecord>): JobRecord => ({
-  ...record,
-  ...changes,
-  rev: record.rev + 1,
-});
+export const encodeRecord = (record: JobRecord): string => JSON.stringify(copyRecord(record));
+
+export function revised(record: JobRecord, changes?: Partial<JobRecord>): JobRecord {
+  const next = Object.assign(copyRecord(record), changes);
+  next.rev++;
+  return next;
+}
 
 export const isNewer = (a: JobRecord, b: JobRecord | undefined): boolean =>
   !b || (a.tick - b.tick || a.rev - b.rev) > 0;

@@ -83,9 +83,11 @@ export class JobRunner {
     const end = (status: RunEnd, error: unknown, stillRunning: boolean, repeatable = true) => {
       if (ended) return report({ claim: guarded ? claim : undefined });
       const now = ledger.link.time.now();
-      const entry: RunEntry = { ...entryFor(claim, status, now), unguarded: guarded ? undefined : true };
+      const entry = entryFor(claim, status, now);
+      if (!guarded) entry.unguarded = true;
       if (status !== 'succeeded') entry.error = messageOf(error).slice(0, MAX_ERROR_LENGTH);
-      ended = { ...describe(key, entry), error };
+      ended = describe(key, entry);
+      ended.error = error;
       this.announce(ended);
       announce(ended);
       return report(
@@ -157,7 +159,9 @@ export class JobRunner {
     if (!('until' in entry)) return this.announce(describe(key, entry));
     const [scheduledAt, until] = [new Date(entry.tick), new Date(entry.until)];
     if (entry.outcome === 'overlap') {
-      this.logger.warn(`Job ${quote(key)} dropped queued tick ${scheduledAt.toISOString()}: a later tick took its place`);
+      this.logger.warn(
+        `Job ${quote(key)} dropped queued tick ${scheduledAt.toISOString()}: a later tick took its place`,
+      );
       return this.events.next({ status: 'skipped', reason: 'overlap', key, scheduledAt });
     }
     const ticks =

@@ -2,16 +2,27 @@ import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { parseSchedule } from './schedule.js';
 
-const cron = (expression, timeZone = 'Europe/Warsaw') => parseSchedule({ cron: expression, timeZone }, 'a test');
+const cron = (expression, timeZone = 'Europe/Warsaw') =>
+  parseSchedule({ cron: expression, timeZone }, 'a test');
 
 function ticks(schedule, from, count) {
   let time = Date.parse(from);
-  return Array.from({ length: count }, () => new Date((time = schedule.next(time))).toISOString().slice(5, 16));
+  return Array.from({ length: count }, () =>
+    new Date((time = schedule.next(time))).toISOString().slice(5, 16),
+  );
 }
 
 test('a daily 02:30 job runs once on each night that the clocks change', () => {
-  expect(ticks(cron('30 2 * * *'), '2027-03-26T12:00Z', 3)).toEqual(['03-27T01:30', '03-28T01:00', '03-29T00:30']);
-  expect(ticks(cron('30 2 * * *'), '2027-10-29T12:00Z', 3)).toEqual(['10-30T00:30', '10-31T00:30', '11-01T01:30']);
+  expect(ticks(cron('30 2 * * *'), '2027-03-26T12:00Z', 3)).toEqual([
+    '03-27T01:30',
+    '03-28T01:00',
+    '03-29T00:30',
+  ]);
+  expect(ticks(cron('30 2 * * *'), '2027-10-29T12:00Z', 3)).toEqual([
+    '10-30T00:30',
+    '10-31T00:30',
+    '11-01T01:30',
+  ]);
 });
 
 test('the second 02:30 is no tick for a process that boots in the repeated hour', () => {
@@ -20,33 +31,67 @@ test('the second 02:30 is no tick for a process that boots in the repeated hour'
 });
 
 test('a job of every half hour runs through both', () => {
-  expect(ticks(cron('*/30 * * * *'), '2027-10-30T23:45Z', 5)).toEqual(['10-31T00:00', '10-31T00:30', '10-31T01:00', '10-31T01:30', '10-31T02:00']);
+  expect(ticks(cron('*/30 * * * *'), '2027-10-30T23:45Z', 5)).toEqual([
+    '10-31T00:00',
+    '10-31T00:30',
+    '10-31T01:00',
+    '10-31T01:30',
+    '10-31T02:00',
+  ]);
 });
 
 test('a UTC offset, a date and an interval are schedules too', () => {
-  expect(ticks(parseSchedule({ cron: '0 0 * * *', utcOffset: -330 }, 'a test'), '2027-01-01T00:00Z', 1)).toEqual(['01-01T05:30']);
-  expect([4, 5].map((time) => parseSchedule({ cron: new Date(5) }, 'a test').next(time))).toEqual([5, Infinity]);
+  expect(
+    ticks(parseSchedule({ cron: '0 0 * * *', utcOffset: -330 }, 'a test'), '2027-01-01T00:00Z', 1),
+  ).toEqual(['01-01T05:30']);
+  expect([4, 5].map((time) => parseSchedule({ cron: new Date(5) }, 'a test').next(time))).toEqual([
+    5,
+    Infinity,
+  ]);
   expect(parseSchedule({ every: '10s' }, 'a test').next(12_345)).toBe(20_000);
 });
 
-test.each([['61 * * * *', 'UTC'], ['0 0 30 2 *', 'UTC'], ['* * * * *', 'Mars/Olympus']])('%s in %s is refused with its owner', (expression, zone) => {
+test.each([
+  ['61 * * * *', 'UTC'],
+  ['0 0 30 2 *', 'UTC'],
+  ['* * * * *', 'Mars/Olympus'],
+])('%s in %s is refused with its owner', (expression, zone) => {
   expect(() => cron(expression, zone)).toThrow(/of a test is wrong/);
 });
 
 test('the ticks are the same whenever they are asked for', () => {
-  const changes = [['Europe/Warsaw', '2027-10-31T01:00Z'], ['Europe/Warsaw', '2027-03-28T01:00Z'], ['Australia/Lord_Howe', '2027-04-03T15:00Z'], ['America/Santiago', '2027-09-05T04:00Z'], ['America/Santiago', '2027-04-04T03:00Z']];
-  const expressions = ['30 2 * * *', '0 0 * * *', '*/20 1-3 * * *', '*/25 * * * *', '45 23,1 * * *', '15 * * * 0'];
+  const changes = [
+    ['Europe/Warsaw', '2027-10-31T01:00Z'],
+    ['Europe/Warsaw', '2027-03-28T01:00Z'],
+    ['Australia/Lord_Howe', '2027-04-03T15:00Z'],
+    ['America/Santiago', '2027-09-05T04:00Z'],
+    ['America/Santiago', '2027-04-04T03:00Z'],
+  ];
+  const expressions = [
+    '30 2 * * *',
+    '0 0 * * *',
+    '*/20 1-3 * * *',
+    '*/25 * * * *',
+    '45 23,1 * * *',
+    '15 * * * 0',
+  ];
   const offset = fc.integer({ min: -4 * 3_600_000, max: 4 * 3_600_000 });
   fc.assert(
-    fc.property(fc.constantFrom(...changes), fc.constantFrom(...expressions), offset, fc.double({ min: 0, max: 0.999, noNaN: true }), ([zone, change], expression, start, part) => {
-      const schedule = cron(expression, zone);
-      const time = Date.parse(change) + start;
-      const tick = schedule.next(time);
-      const after = schedule.next(tick);
-      expect(tick).toBeGreaterThan(time);
-      expect(schedule.next(time + (tick - time) * part)).toBe(tick);
-      expect(schedule.latest(tick, after + (schedule.next(after) - after) * part)).toBe(after);
-    }),
+    fc.property(
+      fc.constantFrom(...changes),
+      fc.constantFrom(...expressions),
+      offset,
+      fc.double({ min: 0, max: 0.999, noNaN: true }),
+      ([zone, change], expression, start, part) => {
+        const schedule = cron(expression, zone);
+        const time = Date.parse(change) + start;
+        const tick = schedule.next(time);
+        const after = schedule.next(tick);
+        expect(tick).toBeGreaterThan(time);
+        expect(schedule.next(time + (tick - time) * part)).toBe(tick);
+        expect(schedule.latest(tick, after + (schedule.next(after) - after) * part)).toBe(after);
+      },
+    ),
     { seed: 20270102, numRuns: 300 },
   );
 });

@@ -10,12 +10,15 @@ export type ScheduleSpec = { cron: string; zone: string } | { every: number } | 
 
 /** A set of instants, the same on every instance whenever it booted. */
 export abstract class Schedule {
-  readonly id: string;
   /** Jobs that share a schedule ask the same questions, and a cron answer costs a fifth of a millisecond. */
   private readonly answers = new Map<number, number>();
 
-  constructor(readonly spec: ScheduleSpec) {
-    this.id = JSON.stringify(spec);
+  constructor(readonly spec: ScheduleSpec) {}
+
+  is(other: ScheduleSpec): boolean {
+    for (const field in this.spec)
+      if (Reflect.get(this.spec, field) !== Reflect.get(other, field)) return false;
+    return true;
   }
 
   /** The first tick after `time`, or Infinity. */

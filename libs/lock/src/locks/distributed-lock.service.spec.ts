@@ -50,22 +50,35 @@ describe('locks', () => {
     const causes = [];
     locks.events.subscribe((event) => causes.push(event.cause ?? event.type));
     const controller = new AbortController();
-    const waits = Promise.allSettled([locks.acquire('key', '1s', { signal: controller.signal }), locks.acquire('key', '1s'), locks.acquire('key', '1s', { wait: '1m' })]);
+    const waits = Promise.allSettled([
+      locks.acquire('key', '1s', { signal: controller.signal }),
+      locks.acquire('key', '1s'),
+      locks.acquire('key', '1s', { wait: '1m' }),
+    ]);
     await tester.advance('1s');
     controller.abort('enough');
     await tester.advance('10s');
     await release();
-    expect(await waits).toMatchObject([{ reason: 'enough' }, { reason: { code: 'LOCK_TIMEOUT', holder: 'another-instance' } }, { value: { key: 'key' } }]);
+    expect(await waits).toMatchObject([
+      { reason: 'enough' },
+      { reason: { code: 'LOCK_TIMEOUT', holder: 'another-instance' } },
+      { value: { key: 'key' } },
+    ]);
     expect(causes).toEqual(['aborted', 'timeout', 'acquired']);
   });
 
   test('a store that is down is never "held", and onStoreDown: run goes ahead unguarded', async () => {
     const { locks, tester } = await start();
     await tester.holdLock('key');
-    const waiting = expect(locks.acquire('key', '1s')).rejects.toMatchObject({ code: 'LOCK_STORE_UNAVAILABLE' });
+    const waiting = expect(locks.acquire('key', '1s')).rejects.toMatchObject({
+      code: 'LOCK_STORE_UNAVAILABLE',
+    });
     await tester.advance('1s');
     await tester.storeDown();
-    await expect(locks.tryAcquire('key', '1s')).rejects.toMatchObject({ code: 'LOCK_STORE_UNAVAILABLE', reason: 'unreachable' });
+    await expect(locks.tryAcquire('key', '1s')).rejects.toMatchObject({
+      code: 'LOCK_STORE_UNAVAILABLE',
+      reason: 'unreachable',
+    });
     const lock = await locks.tryAcquire('key', '1s', { onStoreDown: 'run' });
     await tester.advance('10s');
     await waiting;
@@ -96,7 +109,10 @@ describe('locks', () => {
   ])('wrong arguments %# are refused before any I/O', async (key, ttl, options, message) => {
     const { locks, tester } = await start();
     await tester.storeDown();
-    await expect(locks.tryAcquire(key, ttl, options)).rejects.toMatchObject({ code: 'LOCK_CONFIG', message: expect.stringContaining(message) });
+    await expect(locks.tryAcquire(key, ttl, options)).rejects.toMatchObject({
+      code: 'LOCK_CONFIG',
+      message: expect.stringContaining(message),
+    });
   });
 
   test('with no store named, a test app says once that it uses memory', async () => {
@@ -127,26 +143,37 @@ describe('@WithLock', () => {
     }
   }
 
-  test.each([[Accounts], [{ provide: Accounts, useFactory: () => new Accounts() }], [{ provide: Accounts, useClass: Accounts, scope: Scope.REQUEST }]])(
-    'keeps this, arguments, result, error and metadata on provider %#',
-    async (provider) => {
-      const { app, locks } = await start([provider]);
-      const accounts = await app.resolve(Accounts);
-      expect(await accounts.locked(7, (self) => [self === accounts, currentLock().key])).toEqual([true, 'account:7']);
-      const error = new Error('broken');
-      await expect(accounts.locked(7, () => Promise.reject(error))).rejects.toBe(error);
-      expect(['above', 'below'].map((key) => Reflect.getMetadata(key, accounts.locked))).toEqual([1, 2]);
-      expect(await locks.list()).toEqual([]);
-    },
-  );
+  test.each([
+    [Accounts],
+    [{ provide: Accounts, useFactory: () => new Accounts() }],
+    [{ provide: Accounts, useClass: Accounts, scope: Scope.REQUEST }],
+  ])('keeps this, arguments, result, error and metadata on provider %#', async (provider) => {
+    const { app, locks } = await start([provider]);
+    const accounts = await app.resolve(Accounts);
+    expect(await accounts.locked(7, (self) => [self === accounts, currentLock().key])).toEqual([
+      true,
+      'account:7',
+    ]);
+    const error = new Error('broken');
+    await expect(accounts.locked(7, () => Promise.reject(error))).rejects.toBe(error);
+    expect(['above', 'below'].map((key) => Reflect.getMetadata(key, accounts.locked))).toEqual([1, 2]);
+    expect(await locks.list()).toEqual([]);
+  });
 
   test('nested calls re-enter, one at a time', async () => {
     const { app, locks } = await start([Accounts]);
     const accounts = app.get(Accounts);
-    const nested = () => accounts.locked(1, () => accounts.locked(2, () => Promise.all([accounts.exclusive(1), accounts.exclusive(1)])));
+    const nested = () =>
+      accounts.locked(1, () =>
+        accounts.locked(2, () => Promise.all([accounts.exclusive(1), accounts.exclusive(1)])),
+      );
     await Promise.all([nested(), nested(), accounts.exclusive(1)]);
     expect(accounts.most).toBe(1);
-    expect(await locks.withLock('a', '1s', () => locks.withLock(['a', 'b'], '1s', async () => (await locks.list()).length))).toBe(2);
+    expect(
+      await locks.withLock('a', '1s', () =>
+        locks.withLock(['a', 'b'], '1s', async () => (await locks.list()).length),
+      ),
+    ).toBe(2);
     expect(await locks.list()).toEqual([]);
   });
 
@@ -155,7 +182,14 @@ describe('@WithLock', () => {
     const accounts = app.get(Accounts);
     const [begun, afterwards] = [gate(), gate()];
     const left = [];
-    await accounts.locked(1, () => void left.push(accounts.exclusive(1, begun.opened), afterwards.opened.then(() => accounts.exclusive(1))));
+    await accounts.locked(
+      1,
+      () =>
+        void left.push(
+          accounts.exclusive(1, begun.opened),
+          afterwards.opened.then(() => accounts.exclusive(1)),
+        ),
+    );
     expect(await locks.tryAcquire('account:1', '1s')).toBeNull();
     afterwards.open();
     await tester.advance('1s');
@@ -180,13 +214,17 @@ describe('@WithLock', () => {
     const tester = app.get(LockTester);
     const get = async (id) => {
       let response;
-      void fetch(`${await app.getUrl()}/${id}`).then(async (reply) => (response = `${reply.status} ${await reply.text()}`));
+      void fetch(`${await app.getUrl()}/${id}`).then(
+        async (reply) => (response = `${reply.status} ${await reply.text()}`),
+      );
       while (!response) await tester.advance(1);
       return response;
     };
     await tester.holdLock('order:2');
     expect(await get(1)).toBe('200 1');
-    expect(await get(2)).toBe('409 {"statusCode":409,"code":"LOCK_TIMEOUT","message":"The resource is busy"}');
+    expect(await get(2)).toBe(
+      '409 {"statusCode":409,"code":"LOCK_TIMEOUT","message":"The resource is busy"}',
+    );
     await tester.storeDown();
     expect(await get(1)).toMatch(/^503 .*LOCK_STORE_UNAVAILABLE/);
   });

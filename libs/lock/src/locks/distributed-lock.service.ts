@@ -144,7 +144,12 @@ export class DistributedLockService {
   }
 
   /** Not async, which would cost each call another promise. */
-  #planAndTake(key: LockKey, ttl: Duration, options: LockOptions | undefined, waits: boolean): Promise<LockHandle | null> {
+  #planAndTake(
+    key: LockKey,
+    ttl: Duration,
+    options: LockOptions | undefined,
+    waits: boolean,
+  ): Promise<LockHandle | null> {
     try {
       return this.#take(planLock(key, ttl, options), waits);
     } catch (error) {

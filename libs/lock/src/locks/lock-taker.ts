@@ -41,9 +41,14 @@ export class LockTaker {
   }
 
   private takeOne(key: string, plan: LockPlan, deadline?: number): Promise<Lease | Refusal> {
-    if (deadline !== undefined && this.lines.size && this.lines.has(lineName(key, plan))) return this.waitFor(key, plan, deadline, null);
+    if (deadline !== undefined && this.lines.size && this.lines.has(lineName(key, plan)))
+      return this.waitFor(key, plan, deadline, null);
     const tried = plan.limit === 1 ? this.desk.ask(slotName(key), plan) : this.tryAnySlot(key, plan);
-    return deadline === undefined ? tried : tried.then((answer) => (answer instanceof Lease ? answer : this.waitFor(key, plan, deadline, answer.owner)));
+    return deadline === undefined
+      ? tried
+      : tried.then((answer) =>
+          answer instanceof Lease ? answer : this.waitFor(key, plan, deadline, answer.owner),
+        );
   }
 
   /** Holds one slot at most at any moment, so that it never causes another caller to be refused wrongly. */
@@ -62,10 +67,15 @@ export class LockTaker {
     }
   }
 
-  private async waitFor(key: string, plan: LockPlan, deadline: number, holder: string | null): Promise<Lease> {
+  private async waitFor(
+    key: string,
+    plan: LockPlan,
+    deadline: number,
+    holder: string | null,
+  ): Promise<Lease> {
     const name = lineName(key, plan);
     const { clock, instanceId } = this.settings;
-    
+
     const link = this.stores.linkFor(slotName(key));
     if (link.outage) throw link.outage;
     if (this.waiting >= MAX_WAITERS)

@@ -101,10 +101,13 @@ export class WaitingLine {
     this.asking = false;
     if (this.waiters.size) {
       const pause = this.poll * (this.backingOff ? Math.random() / 2 : 1 - Math.random() / 4);
-      this.timer = clock.setTimer(() => {
-        this.backingOff = false;
-        this.wake();
-      }, Math.min(pause, expiresIn + 1));
+      this.timer = clock.setTimer(
+        () => {
+          this.backingOff = false;
+          this.wake();
+        },
+        Math.min(pause, expiresIn + 1),
+      );
       this.poll = Math.min(this.poll * 2, SLOWEST_POLL);
     } else {
       this.onEmpty();

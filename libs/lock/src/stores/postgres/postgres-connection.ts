@@ -1,4 +1,4 @@
-import type { Client, ClientConfig, Pool, PoolClient } from 'pg';
+import type { Client, ClientConfig, Pool, ClientBase } from 'pg';
 import { ignore } from '../../clock.js';
 import { WAKE_CHANNEL } from './statements.js';
 
@@ -11,6 +11,8 @@ export const codeOf = (error: unknown): unknown => (Object(error) as { code?: un
 export class PostgresConnection {
   /** The server defaults to a stricter level, so each statement gets a transaction of its own. */
   private strict = false;
+  private readonly prepares = new WeakMap<ClientBase, boolean>();
+  private readonly names = new Map<string, string>();
   private listener?: Client;
   private onWake?: (waiterId: string) => void;
 
@@ -21,9 +23,7 @@ export class PostgresConnection {
 
   async query<Row>(text: string, values?: unknown[], retries = 2): Promise<Row[]> {
     try {
-      const result =
-        this.strict && values ? await this.inTransaction(text, values) : await this.pool.query(text, values);
-      return result.rows;
+      return (await this.run(text, values)).rows;
     } catch (error) {
       this.strict ||= codeOf(error) === SERIALIZATION_FAILURE;
       if (retries && (codeOf(error) === SERIALIZATION_FAILURE || codeOf(error) === DEADLOCK))
@@ -50,10 +50,7 @@ export class PostgresConnection {
     client
       .connect()
       .then(async () => {
-        const { rows } = await client.query('SELECT pg_backend_pid() AS pid');
-        // A pooler makes up the process id, and would leave the LISTEN on a connection that others use.
-        const direct = rows[0].pid === (client as unknown as { processID: number }).processID;
-        await (direct ? client.query(`LISTEN ${WAKE_CHANNEL}`) : client.end());
+        await ((await hasOwnSession(client)) ? client.query(`LISTEN ${WAKE_CHANNEL}`) : client.end());
       })
       .catch(drop);
   }
@@ -63,18 +60,37 @@ export class PostgresConnection {
     await Promise.all([this.listener?.end(), this.ownsPool && this.pool.end()]);
   }
 
-  private async inTransaction(text: string, values: unknown[]) {
-    const client: PoolClient = await this.pool.connect();
+  private async run(text: string, values?: unknown[]) {
+    const client = await this.pool.connect();
     client.on('error', ignore);
     let failed = true;
     try {
-      await client.query('BEGIN ISOLATION LEVEL READ COMMITTED');
-      const result = await client.query(text, values);
-      await client.query('COMMIT');
+      if (this.ownsPool && !this.prepares.has(client)) this.prepares.set(client, await tune(client));
+      if (!this.names.has(text) && values) this.names.set(text, `lock-${this.names.size}`);
+      const name = this.prepares.get(client) ? this.names.get(text) : undefined;
+      const wrapped = this.strict && values;
+      if (wrapped) await client.query('BEGIN ISOLATION LEVEL READ COMMITTED');
+      const result = await client.query({ name, text, values });
+      if (wrapped) await client.query('COMMIT');
       failed = false;
       return result;
     } finally {
       client.off('error', ignore).release(failed);
     }
   }
+}
+
+/** A pooler makes up the process id, and shares the session behind it with others. */
+async function hasOwnSession(client: ClientBase): Promise<boolean> {
+  const { rows } = await client.query('SELECT pg_backend_pid() AS pid');
+  return rows[0].pid === Reflect.get(client, 'processID');
+}
+
+/** Planning costs more than running, so plan once, in a way that stays right when the tables grow. */
+async function tune(client: ClientBase): Promise<boolean> {
+  if (!(await hasOwnSession(client))) return false;
+  await client.query(
+    'SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_mergejoin = off; SET jit = off',
+  );
+  return true;
 }

@@ -75,7 +75,9 @@ const compile = (...parts: string[]): Script => {
 export const script = (...parts: string[]): Script => compile(ON_PRIMARY, PRELUDE, GUARD, ...parts);
 
 /** KEYS: meta, held, waiting. */
-export const HEARTBEAT = compile(ON_PRIMARY, PRELUDE, 
+export const HEARTBEAT = compile(
+  ON_PRIMARY,
+  PRELUDE,
   STAMPS,
   `
 local stored = call('HGET', meta, 'format')
@@ -110,7 +112,9 @@ return { '${FORMAT_VERSION}', micros, epoch, graceUntil - now, replicas, info:ma
  * Returns the token before the first of this batch, then position, owner and time left for each refusal.
  * The held hash has no TTL, so it still says who holds a lock whose key was evicted.
  */
-export const ACQUIRE = compile(PRELUDE, GUARD, 
+export const ACQUIRE = compile(
+  PRELUDE,
+  GUARD,
   STAMPS,
   QUEUES,
   `
