@@ -30,7 +30,8 @@ const given = Object.fromEntries(
   Object.entries(process.env).map(([name, value]) => [name, value?.trim() || undefined]),
 );
 const result = v.safeParse(variables, given);
-if (!result.success)
+if (!result.success) {
   throw new Error(result.issues.map((issue) => `${v.getDotPath(issue)} ${issue.message}`).join('\n'));
+}
 
 export const config = result.output;

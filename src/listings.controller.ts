@@ -31,8 +31,9 @@ export class ListingsController {
       [id],
     );
     if (!listing) throw new NotFoundException(`There is no listing ${id}`);
-    if (listing.active >= MAX_ACTIVE_BOOSTS)
+    if (listing.active >= MAX_ACTIVE_BOOSTS) {
       throw new BadRequestException(`A listing has at most ${MAX_ACTIVE_BOOSTS} boosts at a time`);
+    }
     const [boosted] = await this.db.query(
       `WITH boost AS (INSERT INTO boosts (listing_id, points, expires_at) VALUES ($1, $2, now() + interval '1 minute'))
        UPDATE listings SET score = score + $2 WHERE id = $1 RETURNING id, title, score`,

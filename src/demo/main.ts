@@ -63,8 +63,9 @@ const listings = await query<{ title: string; score: number }>(
 );
 const right = listings.length > 0 && listings.every(({ score }) => score === BASE_SCORE);
 console.log();
-for (const { title, score } of listings)
+for (const { title, score } of listings) {
   console.log(`  ${title.padEnd(10)} score ${score}, expected ${BASE_SCORE}`);
+}
 console.log(
   right
     ? `\nEach of the ${BOOSTS} boosts was subtracted exactly once.`
@@ -73,10 +74,11 @@ console.log(
 
 if (flags.stay) {
   for (const instance of fleet) instance.removeAllListeners('line');
-  if (!flags.unguarded)
+  if (!flags.unguarded) {
     console.log(
       `\nDashboard: ${urls.get([...fleet][0])}/cron#${token}\nCommand line: LOCK_URL=${servers.env.LOCK_URL} npx exclusive-cron status`,
     );
+  }
   console.log('Ctrl-C ends the demo.');
 } else {
   await servers.stop();

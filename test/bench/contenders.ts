@@ -79,8 +79,7 @@ export async function openContender(name, url, retry = 10) {
   if (name === OURS) {
     const app = await ourApp(url);
     const [locks, orders] = [app.get(DistributedLockService), app.get(Orders)];
-    const take = (key, options = undefined) =>
-      locks.acquire(key, TTL, options).then((lock) => () => lock.release());
+    const take = (key, options) => locks.acquire(key, TTL, options).then((lock) => () => lock.release());
     return {
       lock: take,
       keys: (key) => take(five(key)),

@@ -87,10 +87,10 @@ export const jobRows = {
   },
 
   async inspect(report, { rounds }) {
-    for (const [store, server] of [
-      ['Redis', await RedisServer.start()],
-      ['PostgreSQL', await PostgresServer.start()],
-    ]) {
+    for (const [store, server] of Object.entries({
+      Redis: await RedisServer.start(),
+      PostgreSQL: await PostgresServer.start(),
+    })) {
       for (const count of [10, 10_000]) {
         const app = await ourApp(server.url, `jobs-${count}`);
         const jobs = app.get(ExclusiveJobsService);

@@ -93,8 +93,9 @@ export const lockRows = {
   async contention(report, { rounds }) {
     const redis = await RedisServer.start();
     const fleets = {};
-    for (const name of [OURS, 'redlock', 'redis-semaphore', 'verrou'])
+    for (const name of [OURS, 'redlock', 'redis-semaphore', 'verrou']) {
       fleets[name] = await startContender(name, redis.url, 4);
+    }
     const measure = (duration) => async (name) => {
       const results = await Promise.all(
         fleets[name].map((worker) => worker.ask('contend', { callers: 8, duration })),

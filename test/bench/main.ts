@@ -17,10 +17,11 @@ const { values, positionals } = parseArgs({
     all: { type: 'boolean' },
   },
 });
-if (positionals.some((name) => !groups[name]))
+if (positionals.some((name) => !groups[name])) {
   throw new Error(
     `Usage: [${Object.keys(groups).join('|')}]... [--rounds 5] [--hold 60] [--all] [--chart file.svg]`,
   );
+}
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130));
 
 const number = (value) => Number(value.toPrecision(3)).toLocaleString('en');
@@ -53,7 +54,8 @@ console.log(
   `Node ${process.version}, ${availableParallelism()} cores of ${cpus()[0].model}. Median (lowest–highest).\n`,
 );
 console.log('| Work | Unit | exclusive-cron | Best peer | Ratio | Goal |\n|---|---|---|---|---|---|');
-for (const name of positionals.length ? positionals : Object.keys(groups))
+for (const name of positionals.length ? positionals : Object.keys(groups)) {
   await groups[name](report, { rounds: Number(values.rounds), holdFor: Number(values.hold) });
+}
 if (values.chart) writeFileSync(values.chart, chart(withGoals));
 process.exit();

@@ -12,8 +12,9 @@ export async function throughput(cycle, callers, duration) {
   const began = performance.now();
   let count = 0;
   const caller = async (id) => {
-    for (let round = 0; performance.now() - began < duration; round++, count++)
+    for (let round = 0; performance.now() - began < duration; round++, count++) {
       await cycle(`order:${id}:${round % 1000}`);
+    }
   };
   await Promise.all(Array.from({ length: callers }, (_, id) => caller(id)));
   return (count * 1000) / (performance.now() - began);

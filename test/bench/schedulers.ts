@@ -37,9 +37,10 @@ export const schedulers = {
     });
     await worker.waitUntilReady();
     const queue = new Queue('jobs', { connection });
-    if (first)
+    if (first) {
       await Promise.all(
         keys(count).map((key) => queue.upsertJobScheduler(key, { pattern: cron }, { name: key })),
       );
+    }
   },
 };

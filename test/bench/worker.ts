@@ -48,12 +48,13 @@ const tasks = {
     };
     const before = heap();
     const releases = [];
-    while (releases.length < count)
+    while (releases.length < count) {
       releases.push(
         ...(await Promise.all(
           Array.from({ length: 1000 }, (_, index) => contender.lock(`held:${releases.length + index}`)),
         )),
       );
+    }
     const bytes = (heap() - before) / count;
     const began = process.cpuUsage();
     await sleep(duration);

@@ -22,7 +22,7 @@ export async function startWorker() {
 }
 
 /** `count` processes of one contender, connected. */
-export function startContender(name, url, count = 1, retry = undefined) {
+export function startContender(name, url, count = 1, retry) {
   return Promise.all(
     Array.from({ length: count }, async () => {
       const worker = await startWorker();

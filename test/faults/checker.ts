@@ -1,7 +1,8 @@
 function groupBy(items, keyOf) {
   const groups = new Map();
-  for (const item of items)
+  for (const item of items) {
     (groups.get(keyOf(item)) ?? groups.set(keyOf(item), []).get(keyOf(item))).push(item);
+  }
   return groups;
 }
 
@@ -31,10 +32,11 @@ export function findViolations(notes) {
       .forEach(({ by, token, at }, index) => {
         const before = writes[index - 1];
         if (before && (before.token !== token || before.by !== by)) {
-          if (seen.has(`${by} ${token}`))
+          if (seen.has(`${by} ${token}`)) {
             violations.push(`two holders: ${key}, ${by} and ${before.by} at ${at}`);
-          else if (token <= before.token)
+          } else if (token <= before.token) {
             violations.push(`token order: ${key}, ${token} after ${before.token}`);
+          }
         }
         seen.add(`${by} ${token}`);
       });
@@ -59,7 +61,8 @@ export function findUnaccounted(notes, history, { key, every }, from, to) {
   }
   const lost = [];
   let ticks = 0;
-  for (let tick = Math.ceil(from / every) * every; tick <= to; tick += every, ticks++)
+  for (let tick = Math.ceil(from / every) * every; tick <= to; tick += every, ticks++) {
     if (!covered.has(tick)) lost.push(`silent loss: ${key} at ${tick}`);
+  }
   return { ticks, lost };
 }

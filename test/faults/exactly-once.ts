@@ -43,7 +43,7 @@ export async function exactlyOnce(seed, faults) {
     const violations = [
       ...(value === commits.size
         ? []
-        : [`the counter is ${String(value)} after ${commits.size} committed ticks`]),
+        : [`the counter is ${Number(value)} after ${commits.size} committed ticks`]),
       ...history
         .filter(({ outcome, scheduledAt }) => outcome === 'succeeded' && !commits.has(Number(scheduledAt)))
         .map(({ scheduledAt }) => `succeeded without a commit: ${scheduledAt.toISOString()}`),

@@ -16,10 +16,11 @@ const { values } = parseArgs({
   },
 });
 const [seed, seconds, stores] = [Number(values.seed), Number(values.seconds), values.stores.split(',')];
-if (!Number.isInteger(seed) || !(seconds > 0) || stores.some((store) => !STORES[store]))
+if (!Number.isInteger(seed) || !(seconds > 0) || stores.some((store) => !STORES[store])) {
   throw new Error(
     `Usage: --seed <integer> --seconds <for each store> --kills <for the counter> --stores ${Object.keys(STORES).join()}`,
   );
+}
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130));
 console.log(`Seed ${seed}, ${seconds} s for each store`);
 

@@ -32,12 +32,13 @@ class MemoryVoter extends MemoryStore {
         ends: 0,
         log: [],
       });
-      if (ballot && ballot >= slot.promised)
+      if (ballot && ballot >= slot.promised) {
         Object.assign(
           slot,
           { promised: ballot },
           value && { accepted: ballot, value, ends: this.time.wall() + ttl, log: [...slot.log, ...append] },
         );
+      }
       return { ...slot, expiresIn: Math.max(0, slot.ends - this.time.wall()), recovering: false };
     });
   }
@@ -106,8 +107,9 @@ async function simulate(quorum, policy, duration, steps) {
       await scheduler.bootstrap();
       void jobs.register({ ...JOB, ...policy, handler });
       void (async () => {
-        while (!over)
+        while (!over) {
           await locks.withLock('lock', 1000, (lock) => work('lock', lock, 400)).catch(() => pause(300));
+        }
       })();
       return { ...instance, links, jobs };
     }),

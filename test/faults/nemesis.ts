@@ -54,9 +54,9 @@ export const INSTANCE_FAULTS = {
  * The same seed gives the same rounds. A round harms several instances at once, and perhaps a server. A server loses data
  * only in a round of its own, because the promise needs an instance that remembers and can say so.
  */
-export function* rounds(seed, names, store, only = undefined) {
+export function* rounds(seed, names, store, only) {
   const random = seeded(seed);
-  const draw = (faults, name = undefined) => {
+  const draw = (faults, name) => {
     const kinds = only ?? Object.keys(faults);
     return {
       kind: kinds[Math.floor(random() * kinds.length)],

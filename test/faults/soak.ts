@@ -17,13 +17,14 @@ let [operations, outages, serial] = [0, 0, 0];
 
 const repeat = (pause, work) =>
   void (async () => {
-    for (;;)
+    for (;;) {
       await work()
         .then(
           () => operations++,
           () => {},
         )
         .then(() => sleep(pause));
+    }
   })();
 
 const links = [];
@@ -45,10 +46,12 @@ for (const server of [redis, postgres]) {
   );
   repeat(200, () => locks.acquire(`forgotten-${serial++}`, 300, { maxHold: 500 }));
   repeat(200, () => locks.withLock(['a', `b-${serial++}`], '1s', () => sleep(20), { limit: 2 }));
-  for (let waiter = 0; waiter < 8; waiter++)
+  for (let waiter = 0; waiter < 8; waiter++) {
     repeat(100, () => locks.withLock('hot', '1s', () => sleep(50), { wait: 300, signal }));
-  for (const onStoreDown of ['wait', 'skip', 'run'])
+  }
+  for (const onStoreDown of ['wait', 'skip', 'run']) {
     await jobs.register({ key: onStoreDown, ttl: '1s', every: 500, onStoreDown, handler: () => sleep(50) });
+  }
   repeat(500, async () => {
     await jobs.register({ key: 'tenant', ttl: '1s', every: 200 + (serial % 3), handler() {} });
     await sleep(500);

@@ -29,9 +29,8 @@ const restartEmpty =
 const flush =
   (group) =>
   async ({ choice }) =>
-    void (await pick(choice, await group.primaries()).call('FLUSHALL'));
-const flushScripts = (group) => async () =>
-  void (await Promise.all(group.nodes.map((node) => node.call('SCRIPT', 'FLUSH'))));
+    pick(choice, await group.primaries()).call('FLUSHALL');
+const flushScripts = (group) => () => Promise.all(group.nodes.map((node) => node.call('SCRIPT', 'FLUSH')));
 
 export async function failOver(group, choice = 0) {
   await group.healthy();

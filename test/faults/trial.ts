@@ -24,21 +24,14 @@ const JOBS = [
 const LOCKS = ['x', 'x', 'y', 'z'].map((key) => ({ key, ttl: TTL, duration: 120 }));
 
 /** Runs a fleet on one store under the nemesis, then checks what it recorded. */
-export async function trial({
-  store: name,
-  seed,
-  seconds,
-  spec = {},
-  only = undefined,
-  stopAt = undefined,
-  verbose = false,
-}) {
+export async function trial({ store: name, seed, seconds, spec = {}, only, stopAt, verbose = false }) {
   const store = await STORES[name]();
   const options = { url: store.url, historyLimit: 10_000, storeTimeout: 1000 };
   const fleet = new Fleet({ options, jobs: JOBS, locks: LOCKS, ...spec });
   const links = new Map();
-  for (const instance of NAMES)
+  for (const instance of NAMES) {
     links.set(instance, await Promise.all(store.nodes.map(({ port }) => Link.to(port))));
+  }
   const observer = await NestFactory.createApplicationContext(LockModule.forRoot(options), { logger: false });
   const start = (instance) =>
     fleet.start(instance, {
@@ -48,7 +41,7 @@ export async function trial({
 
   const history = new Map(JOBS.map(({ key }) => [key, []]));
   const readHistory = async () => {
-    for (const { key } of JOBS)
+    for (const { key } of JOBS) {
       history.get(key).push(
         ...(await until(() =>
           observer
@@ -57,6 +50,7 @@ export async function trial({
             .catch(() => undefined),
         )),
       );
+    }
   };
   const progress = () => {
     const since = monotonic();
@@ -79,8 +73,9 @@ export async function trial({
       if (
         Date.now() > from + seconds * 1000 ||
         (stopAt && findViolations(fleet.notes).some((found) => found.startsWith(stopAt)))
-      )
+      ) {
         break;
+      }
       if (verbose) console.log(name, Math.round(monotonic()), JSON.stringify(round));
       if (round[0]?.forgets) {
         await sleep(700);

@@ -26,7 +26,7 @@ test('the demo subtracts each boost once although a winner is killed, and Ctrl-C
 
   run.child.kill('SIGINT');
   expect(await run.code).toBe(130);
-  for (const port of [appPort, redisPort])
+  for (const port of [appPort, redisPort]) {
     await until(
       () =>
         accepts(Number(port)).then(
@@ -35,6 +35,7 @@ test('the demo subtracts each boost once although a winner is killed, and Ctrl-C
         ),
       2000,
     );
+  }
 }, 90_000);
 
 test('on PostgreSQL it exits 0, and without the decorator the scores go wrong', async () => {

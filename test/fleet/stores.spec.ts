@@ -46,8 +46,9 @@ test.each([
   const holder = await until(async () => {
     const nodes = await group.primaries();
     const found = await Promise.all(nodes.map((node) => node.call('KEYS', '*records')));
-    for (const [index, keys] of found.entries())
+    for (const [index, keys] of found.entries()) {
       for (const key of keys) if (await nodes[index].call('HEXISTS', key, 'job:job')) return index + 1;
+    }
     return undefined;
   });
   await failOver(group, (holder - 1) / primaries + 0.01);

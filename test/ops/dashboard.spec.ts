@@ -20,8 +20,9 @@ async function serve(...args) {
 }
 
 test('it cannot be mounted without a guard or a real token', () => {
-  for (const options of [undefined, { token: ' ' }, { token: 'short' }])
+  for (const options of [undefined, { token: ' ' }, { token: 'short' }]) {
     expect(() => DashboardModule.forRoot(options)).toThrow(/token/);
+  }
 });
 
 test.each(['express', 'fastify'])(

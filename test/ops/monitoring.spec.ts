@@ -42,8 +42,9 @@ test('each run is a span that its body runs in, and metrics have bounded labels'
     spans.getFinishedSpans().map((span) => span.spanContext().spanId),
   );
 
-  for (let index = 0; index < 300; index++)
+  for (let index = 0; index < 300; index++) {
     await jobs.register({ key: `tenant-${index}`, ttl: '5s', every: '1m', handler() {} });
+  }
   jobs.unregister('report');
   await locks.acquire('secret-key', '5s');
   await locks.tryAcquire('secret-key', '5s');
@@ -62,8 +63,9 @@ test('each run is a span that its body runs in, and metrics have bounded labels'
     /lock_wait\w*_count.* 2/,
     /leases_lost_total{kind="lock".*} 1/,
     /clock_offset.* 0/,
-  ])
+  ]) {
     expect(text).toMatch(line);
+  }
   expect(new Set(text.match(/job_key="[^"]*"/g)).size).toBe(101);
   expect(text).not.toContain('secret-key');
 });

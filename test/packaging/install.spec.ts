@@ -111,14 +111,16 @@ test('the tarball runs a job in a Nest 11 app, whose tests work under jest and v
 
 test('a git URL builds on install, and runs a job in Nest 12, 11 and 10 apps', async () => {
   const repository = join(folder.path, 'repository');
-  for (const entry of ['libs', 'package.json', 'package-lock.json', 'tsconfig.json'])
+  for (const entry of ['libs', 'package.json', 'package-lock.json', 'tsconfig.json']) {
     cpSync(entry, join(repository, entry), { recursive: true, filter: (path) => basename(path) !== 'dist' });
+  }
   for (const args of [
     ['init'],
     ['add', '.'],
     ['-c', 'user.name=test', '-c', 'user.email=test@example.invalid', 'commit', '-m', 'test'],
-  ])
+  ]) {
     await run(repository, 'git', ...args);
+  }
   const app = await expectApp('git-12', 12, `git+file://${repository}`);
   // Building takes a whole development install, so the older apps get what it built.
   const built = join(folder.path, 'built.tgz');

@@ -104,12 +104,9 @@ describe('commitOnce', () => {
 
   test('lets each step of each tick commit once, and no older token at all', async () => {
     const { attempt, rows } = await withPg();
-    expect((await Promise.all([1, 2, 3, 4].map(() => attempt(run(2, 10))))).sort()).toEqual([
-      'already-committed',
-      'already-committed',
-      'already-committed',
-      'committed',
-    ]);
+    expect(
+      (await Promise.all([1, 2, 3, 4].map(() => attempt(run(2, 10))))).sort((a, b) => a.localeCompare(b)),
+    ).toEqual(['already-committed', 'already-committed', 'already-committed', 'committed']);
     expect(await attempt(run(2, 20), 'second step')).toBe('committed');
     expect(await attempt(run(1, 15))).toBe('stale-token');
     expect([await attempt(run(1, 0)), await attempt(run(1, 0))]).toEqual(['committed', 'already-committed']);

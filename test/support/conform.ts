@@ -2,7 +2,7 @@ import { beforeAll, describe, test } from '@jest/globals';
 import { storeConformance } from 'nestjs-exclusive-cron/testing';
 
 /** Runs the exported suite on the servers that `start` brings up. */
-export function conform(name, start, childModule = undefined) {
+export function conform(name, start, childModule) {
   describe(name, () => {
     let servers;
     const cases = storeConformance({ options: () => servers.options ?? { url: servers.url }, childModule });
@@ -13,11 +13,12 @@ export function conform(name, start, childModule = undefined) {
       servers = await start();
       const queue = [...cases];
       const work = async () => {
-        for (let next; (next = queue.shift());)
+        for (let next; (next = queue.shift());) {
           await results
             .set(next.name, next.run())
             .get(next.name)
             .catch(() => {});
+        }
       };
       await Promise.all([work(), work(), work()]);
       await servers.stop?.();

@@ -30,7 +30,7 @@ export class Fleet {
     return this.parsed;
   }
 
-  of(type, key = undefined) {
+  of(type, key) {
     return this.notes.filter((note) => note.type === type && (!key || note.key === key));
   }
 
@@ -38,8 +38,9 @@ export class Fleet {
   next(type, matches = (_note) => true) {
     let seen = this.notes.length;
     return until(() => {
-      for (const { notes } = this; seen < notes.length; seen++)
+      for (const { notes } = this; seen < notes.length; seen++) {
         if (notes[seen].type === type && matches(notes[seen])) return notes[seen];
+      }
       return undefined;
     });
   }

@@ -6,6 +6,7 @@ import { Redis } from 'ioredis';
 import { appendFileSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { inspect } from 'node:util';
 import pg from 'pg';
 import '../../libs/dev-servers/src/skew-clock.js';
 
@@ -29,7 +30,7 @@ const note = (type, fields = {}) =>
     `${JSON.stringify({ type, by: spec.name, at: monotonic(), wall: Date.now() - Number(process.env.CLOCK_SKEW ?? 0), ...fields })}\n`,
   );
 
-process.on('unhandledRejection', (error) => note('crash', { error: String(error) }));
+process.on('unhandledRejection', (error) => note('crash', { error: inspect(error) }));
 process.on('disconnect', () => process.exit(0));
 process.on('message', ({ block, skew }) => {
   if (skew !== undefined) process.env.CLOCK_SKEW = skew;
@@ -84,11 +85,11 @@ async function increment(run, pause) {
 async function body({ key, duration = 5 }, run) {
   note('start', { key, tick: Number(run.scheduledAt), attempt: run.attempt, token: run.fencingToken });
   // No assertHeld here: commitOnce alone has to stop a holder that was frozen.
-  if (database)
+  if (database) {
     await sleep(duration / 3)
       .then(() => increment(run, duration / 3))
       .then(() => sleep(duration / 3));
-  else await work(key, run, duration);
+  } else await work(key, run, duration);
   note('end', { key, tick: Number(run.scheduledAt) });
 }
 
@@ -154,12 +155,10 @@ for (const { key, ttl, duration } of spec.locks ?? []) {
   })();
 }
 if (spec.leader) {
-  app
-    .get(LeaderElectionService)
-    .elect('leader', spec.leader, {
-      onLeadershipAcquired: () => note('leading'),
-      onLeadershipLost: () => note('led'),
-    });
+  app.get(LeaderElectionService).elect('leader', spec.leader, {
+    onLeadershipAcquired: () => note('leading'),
+    onLeadershipLost: () => note('led'),
+  });
 }
 note('ready');
 

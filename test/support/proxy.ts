@@ -64,8 +64,9 @@ export class Link {
           if (data) to.write(data);
           else if (this.flushes.delete(flush)) to.end();
         }
-        if (queue.length && !this.held[direction])
+        if (queue.length && !this.held[direction]) {
           setTimeout(flush, Math.max(1, queue[0].at - performance.now()));
+        }
       };
       const pass = (data) =>
         queue.push({

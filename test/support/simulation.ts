@@ -6,8 +6,9 @@ export function network(target, clock, link) {
   const wait = (delay) => new Promise((resolve) => clock.setTimer(resolve, delay));
   return new Proxy(target, {
     get(_, name) {
-      if (typeof target[name] !== 'function' || name === 'onWake')
+      if (typeof target[name] !== 'function' || name === 'onWake') {
         return target[name]?.bind?.(target) ?? target[name];
+      }
       return async (...args) => {
         const { mode, delay = () => 300 } = link;
         if (mode === 'down') throw new Error('unreachable');

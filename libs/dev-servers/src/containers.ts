@@ -31,8 +31,8 @@ export async function launchContainer(image: string, command: string[], folder: 
     .start();
   const handle = (await getContainerRuntimeClient()).container.getById(container.getId());
   return {
-    signal: async (signal) => void (await handle.kill({ signal })),
-    kill: async () => void (await container.stop({ timeout: 0 })),
+    signal: (signal) => handle.kill({ signal }),
+    kill: () => container.stop({ timeout: 0 }),
     output: () => `(see the logs of container ${container.getId()})`,
   };
 }

@@ -9,9 +9,9 @@ import type { Program } from './programs.js';
 
 /** A running server, as a local program or in a container. */
 export interface Launched {
-  signal(signal: NodeJS.Signals): Promise<void>;
+  signal(signal: NodeJS.Signals): Promise<unknown>;
   /** Resolves once it is gone. */
-  kill(): Promise<void>;
+  kill(): Promise<unknown>;
   output(): string;
 }
 
@@ -26,8 +26,9 @@ export function launch(
   const { stopWith = 'SIGKILL', ...spawnOptions } = options;
   const child = spawn(path, args, { env, stdio: ['ignore', 'pipe', 'pipe'], ...spawnOptions });
   let output = '';
-  for (const stream of [child.stdout, child.stderr])
+  for (const stream of [child.stdout, child.stderr]) {
     stream.on('data', (data) => (output = (output + data).slice(-4000)));
+  }
   const stop = () => {
     child.kill(stopWith);
     child.kill('SIGCONT');

@@ -87,10 +87,11 @@ export function ensureProgram(name: ProgramName): Program {
     }
   }
   const program = findProgram(name);
-  if (!program)
+  if (!program) {
     throw new Error(
       `${name} is not installed and could not be fetched with apt-get, micromamba or brew.\n${failures.join('\n')}`,
     );
+  }
   return program;
 }
 
@@ -110,8 +111,9 @@ function unpackDebs(name: string, root: string): void {
   // One unreachable third-party source must not stop the rest.
   spawnSync('apt-get', [...settings, 'update']);
   run('apt-get', ...settings, 'install', '-y', '--download-only', '--no-install-recommends', name);
-  for (const deb of children(archives).filter((file) => file.endsWith('.deb')))
+  for (const deb of children(archives).filter((file) => file.endsWith('.deb'))) {
     run('dpkg-deb', '-x', deb, staging);
+  }
   renameSync(staging, root);
   rmSync(archives, { recursive: true });
 }

@@ -9,7 +9,7 @@ export interface RedisGroup {
   primaries(): Promise<RedisServer[]>;
   /** Resolves once every replica follows a primary, so that a failover can work. */
   healthy(): Promise<void>;
-  stop(): Promise<void>;
+  stop(): Promise<unknown>;
 }
 
 const times = <T>(count: number, make: (index: number) => Promise<T>) =>
@@ -29,7 +29,7 @@ function group(
       return nodes.filter((_, index) => roles[index][0] === 'master');
     },
     healthy: () => waitUntil(() => 'the replicas to follow their primaries', healthy),
-    stop: async () => void (await Promise.all([...nodes, ...others].map((server) => server.stop()))),
+    stop: () => Promise.all([...nodes, ...others].map((server) => server.stop())),
   };
 }
 
@@ -108,16 +108,18 @@ export async function startCluster(options: RedisServerOptions = {}, replicas = 
   );
   for (const [index, node] of nodes.entries()) {
     await node.call('CLUSTER', 'SET-CONFIG-EPOCH', index + 1);
-    if (index < 3)
+    if (index < 3) {
       await node.call(
         'CLUSTER',
         'ADDSLOTSRANGE',
         Math.ceil((index * 16384) / 3),
         Math.ceil(((index + 1) * 16384) / 3) - 1,
       );
+    }
   }
-  for (const [index, node] of nodes.entries())
+  for (const [index, node] of nodes.entries()) {
     if (index) await nodes[0].call('CLUSTER', 'MEET', '127.0.0.1', node.port, busPorts[index]);
+  }
   await times(replicas, (index) =>
     waitUntil(
       () => 'the cluster to meet',

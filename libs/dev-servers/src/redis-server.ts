@@ -31,10 +31,12 @@ export class RedisServer {
     const { password, certificate, config = [] } = options;
     const { port, folder } = server;
     const lines = ['bind 127.0.0.1', `dir ${folder.path}`, ...config];
-    if (!options.sentinel)
+    if (!options.sentinel) {
       lines.push('save ""', 'repl-diskless-sync-delay 0', 'repl-diskless-load on-empty-db');
-    if (password)
+    }
+    if (password) {
       lines.push(`requirepass "${password}"`, ...(options.sentinel ? [] : [`masterauth "${password}"`]));
+    }
     if (certificate) {
       const { cert, key } = writeCertificate(certificate, folder.path);
       lines.push(

@@ -51,7 +51,7 @@ export class Lifecycle {
   drain(): Promise<void> {
     return (this.draining ??= (async () => {
       const { clock, shutdownTimeout } = this.settings;
-      this.explorer.cancelDelays();
+      this.explorer.close();
       this.scheduler.stopAll();
       const finished = Promise.all([
         this.scheduler.runner.work.idle(),

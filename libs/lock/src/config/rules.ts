@@ -8,8 +8,9 @@ export const MAX_KEY_LENGTH = 512;
 const UNSTORABLE = /[\0\p{Cs}]/u;
 
 export function checkKey(key: unknown, setting = 'key'): string {
-  if (typeof key === 'string' && key !== '' && key.length <= MAX_KEY_LENGTH && !UNSTORABLE.test(key))
+  if (typeof key === 'string' && key !== '' && key.length <= MAX_KEY_LENGTH && !UNSTORABLE.test(key)) {
     return key;
+  }
   const shown = typeof key === 'string' && key.length > 60 ? `${key.length} characters` : quote(key);
   throw new LockConfigError(
     `${setting} must be well-formed text of 1 to ${MAX_KEY_LENGTH} characters without NUL, not ${shown}`,

@@ -57,13 +57,15 @@ describe('settings', () => {
   });
 
   test('no store means memory in development and test only', () => {
-    for (const NODE_ENV of ['development', 'test'])
+    for (const NODE_ENV of ['development', 'test']) {
       expect(resolveSettings({}, { NODE_ENV })).toMatchObject({
         target: { kind: 'memory' },
         memoryByDefault: true,
       });
-    for (const NODE_ENV of ['production', undefined])
+    }
+    for (const NODE_ENV of ['production', undefined]) {
       expect(() => resolveSettings({}, { NODE_ENV })).toThrow(/LOCK_URL is not set.*memory:/);
+    }
   });
 
   test('any text in any variable is accepted or named', () => {

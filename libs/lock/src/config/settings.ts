@@ -67,15 +67,18 @@ export function resolveSettings(
   const problems = problemsOf(result.issues, (path) => labels.get(path) ?? path);
 
   const sources = Object.entries({ url: clean(url), redis, pool, store }).filter(([, source]) => source);
-  if (sources.length > 1)
+  if (sources.length > 1) {
     problems.push(`${sources.map(([option]) => option).join(' and ')} each name a store: give one`);
+  }
   if (
     redis &&
     ![redis].flat().every((client) => typeof client?.duplicate === 'function' && 'isCluster' in client)
-  )
+  ) {
     problems.push('redis must be an ioredis client');
-  if (Array.isArray(redis) && new Set(redis).size < Math.max(3, redis.length))
+  }
+  if (Array.isArray(redis) && new Set(redis).size < Math.max(3, redis.length)) {
     problems.push('redis must list at least three different clients for a quorum');
+  }
   if (pool && typeof pool.connect !== 'function') problems.push('pool must be a pg pool');
 
   let target: StoreTarget | undefined;
@@ -89,10 +92,11 @@ export function resolveSettings(
     try {
       if (setting) target = parseStoreUrl(String(clean(text)), setting);
       else if (memoryByDefault) target = { kind: 'memory' };
-      else
+      else {
         problems.push(
           'LOCK_URL is not set. Set it to redis://host:6379 or postgres://user@host/database, or to memory: if only one instance ever runs',
         );
+      }
     } catch (error) {
       problems.push(messageOf(error));
     }

@@ -44,8 +44,9 @@ export function parseStoreUrl(text: string, setting: string): StoreTarget {
   if (/^memory:(\/\/)?$/i.test(text)) return { kind: 'memory' };
   if (/^postgres(ql)?:\/\//i.test(text)) {
     // `pg` also takes a URL with no host, for a Unix socket.
-    if (!URL.canParse(text.replace('@/', '@socket/')))
+    if (!URL.canParse(text.replace('@/', '@socket/'))) {
       fail('is not a valid PostgreSQL URL; percent-encode special characters in the password');
+    }
     return { kind: 'postgres', url: text.replace(/^\w+/, 'postgres') };
   }
 
@@ -54,8 +55,9 @@ export function parseStoreUrl(text: string, setting: string): StoreTarget {
     .split(/,\s*(?=[a-z+]+:\/\/)/i)
     .map((url) => parseRedisUrl(url.trim(), fail));
   if (nodes.length === 1) return nodes[0];
-  if (nodes.some((node) => node.kind !== 'redis'))
+  if (nodes.some((node) => node.kind !== 'redis')) {
     fail('may list only redis:// and rediss:// nodes in a quorum');
+  }
   if (nodes.length < 3) fail('lists two nodes: a quorum needs at least three to survive the loss of one');
   const names = nodes.map(
     ({ hosts: [{ host, port }] }) => `${host.replace(/^(localhost|::1)$/, '127.0.0.1')}:${port}`,
@@ -82,17 +84,20 @@ function parseRedisUrl(url: string, fail: (problem: string) => never): RedisTarg
 
   const hosts = hostList.split(',').map((entry) => {
     const address = URL.canParse(`tcp://${entry.trim()}`) ? new URL(`tcp://${entry.trim()}`) : undefined;
-    if (!address?.hostname || address.hash || address.port === '0')
+    if (!address?.hostname || address.hash || address.port === '0') {
       return fail('has a host or port that cannot be read');
+    }
     const host = address.hostname.replace(/^\[|\]$/g, '').toLowerCase();
     return { host, port: Number(address.port || (kind === 'sentinel' ? 26379 : 6379)) };
   });
-  if (kind === 'redis' && hosts.length > 1)
+  if (kind === 'redis' && hosts.length > 1) {
     fail('lists several hosts: give each its own redis:// for a quorum, or use redis+cluster://');
+  }
 
   const params: RedisTarget['params'] = Object.fromEntries(new URLSearchParams(query));
-  if (Object.keys(params).some((param) => !PARAMS.some((known) => known === param)))
+  if (Object.keys(params).some((param) => !PARAMS.some((known) => known === param))) {
     fail(`has an unknown parameter; known ones are ${PARAMS.join(', ')}`);
+  }
 
   const segments = path.split('/').filter(Boolean);
   const name =
@@ -100,8 +105,9 @@ function parseRedisUrl(url: string, fail: (problem: string) => never): RedisTarg
       ? decode(segments.shift() ?? fail("must end in the primary's name, as in redis+sentinel://host/name"))
       : undefined;
   const db = segments.join('/') || params.db || '0';
-  if (!/^\d+$/.test(db) || (kind === 'cluster' && db !== '0'))
+  if (!/^\d+$/.test(db) || (kind === 'cluster' && db !== '0')) {
     fail('has a database that is not a whole number (only 0 on Cluster)');
+  }
 
   const [username, ...password] = login.split(':');
   return {

@@ -65,10 +65,11 @@ export async function commitOnce(query: Query, run: CronRun, step = ''): Promise
   const row = async <Row>(sql: string, parameters: unknown[] = []): Promise<Row> => {
     const result = await query(sql, parameters);
     const rows = Array.isArray(result) ? result : (result as { rows?: Row[] } | undefined)?.rows;
-    if (!rows)
+    if (!rows) {
       throw new LockConfigError(
         `The query function given to commitOnce must return rows or { rows }, not ${quote(result)}`,
       );
+    }
     return rows[0];
   };
 
@@ -81,11 +82,12 @@ export async function commitOnce(query: Query, run: CronRun, step = ''): Promise
       'commitOnce must be called inside a transaction, with a query function bound to it',
     );
   }
-  if (!probe.ready)
+  if (!probe.ready) {
     await query(
       `DO $$ BEGIN PERFORM pg_advisory_xact_lock(hashtext('exclusive-cron')); ${COMMIT_ONCE_SQL} END $$`,
       [],
     );
+  }
 
   const { refusal } = await row<{ refusal: keyof typeof REFUSALS | null }>(MARK, [
     run.key,

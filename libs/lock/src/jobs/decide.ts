@@ -34,6 +34,8 @@ export interface Local {
   announced: boolean;
   /** It has kept a tick through an outage. */
   deferred: boolean;
+  /** The owner id of the run whose lease it is keeping. */
+  running?: string;
   /** A body runs here without a claim. */
   unguarded: boolean;
   /** Someone is calling the method by hand. */
@@ -67,7 +69,7 @@ export function decide(
 
   if (local.reports.length) return report(draft, local.reports[0]);
   if (record.claim?.owner === local.owner) return handBack(draft, record.claim, now, policy, local);
-  if (local.offline) return accountForOutage(draft, local.offline, local);
+  if (local.offline) return accountForOutage(draft, local.offline, now, local);
   if (record.running && expired) return interrupt(draft, record.claim!, now, policy);
 
   const busy = record.running || local.unguarded;
@@ -88,8 +90,9 @@ export function decide(
 
   const step = onTicks(draft, now, policy, local, Boolean(busy));
   if (!('wakeAt' in step)) return step;
-  if (!stored || (!local.announced && !isOwnSchedule(record, local)))
+  if (!stored || (!local.announced && !isOwnSchedule(record, local))) {
     return draft.set(ownSchedule(record, local)).write();
+  }
   return { wakeAt: Math.min(step.wakeAt, ...due.map(({ at }) => at)) };
 }
 
@@ -112,15 +115,17 @@ function onTicks(draft: Draft, now: number, policy: JobPolicy, local: Local, bus
     return now < settledAt ? { wakeAt: settledAt } : moveTo(latest).gap('missed', first, latest).write();
   }
   // Working through a backlog: this tick was due before the current run began.
-  if (busy && policy.catchUp?.all && record.claim && tick <= startOf(record.claim))
+  if (busy && policy.catchUp?.all && record.claim && tick <= startOf(record.claim)) {
     return { wakeAt: Infinity };
+  }
 
   moveTo(tick);
   if (first < tick) draft.gap('missed', first, schedule.latest(first, tick - 1));
   if (!busy) return claim(draft, { tick, attempt: 1 }, now, policy, local);
   // After an outage the run that seems to be in the way may have ended long ago, unreported.
-  if (policy.onOverlap === 'skip' && witnessed && !local.deferred)
+  if (policy.onOverlap === 'skip' && witnessed && !local.deferred) {
     return draft.gap('overlap', tick, tick).write();
+  }
 
   const replaced = record.due?.find(({ queued }) => queued);
   if (replaced) draft.gap('overlap', replaced.tick, replaced.tick, true);
@@ -181,12 +186,20 @@ function handBack(draft: Draft, unstarted: Claim, now: number, policy: JobPolicy
   return draft.write();
 }
 
-function accountForOutage(draft: Draft, offline: NonNullable<Local['offline']>, local: Local): Write {
+function accountForOutage(
+  draft: Draft,
+  offline: NonNullable<Local['offline']>,
+  now: number,
+  local: Local,
+): Write {
+  // An instance that booted without the store went by its own clock, which may be far ahead.
+  const until = Math.min(offline.until, Math.floor(now));
   const first = local.schedule.next(accountedUpTo(draft.record, { ...local, after: offline.tick - 1 }));
-  if (first < offline.tick) draft.gap('missed', first, local.schedule.latest(first, offline.tick - 1));
-  if (offline.skipped && first <= offline.until)
-    draft.gap('store-down', Math.max(first, offline.tick), offline.until);
-  return draft.set({ tick: Math.max(draft.record.tick, offline.until) }).write('offline');
+  const before = Math.min(offline.tick - 1, until);
+  if (first <= before) draft.gap('missed', first, local.schedule.latest(first, before));
+  const from = Math.max(first, offline.tick);
+  if (offline.skipped && from <= until) draft.gap('store-down', from, until);
+  return draft.set({ tick: Math.max(draft.record.tick, until) }).write('offline');
 }
 
 function interrupt(draft: Draft, dead: Claim, now: number, policy: JobPolicy): Write {
@@ -210,8 +223,9 @@ export function followUp(
 ): Due | undefined {
   if (outcome === 'succeeded' || manual === 'call') return undefined;
   const next = { tick, attempt: attempt + 1, manual, crashed };
-  if (outcome === 'interrupted' || outcome === 'lease-lost')
+  if (outcome === 'interrupted' || outcome === 'lease-lost') {
     return policy.onCrash === 'rerun' && !crashed ? { ...next, crashed: true, at: 0 } : undefined;
+  }
   const failures = attempt - (crashed ? 1 : 0);
   if (failures > policy.retries.times) return undefined;
   const { backoff } = policy.retries;

@@ -185,6 +185,19 @@ describe('a call by hand', () => {
     await expect(service.run()).rejects.toMatchObject({ code: 'LOCK_STORE_UNAVAILABLE' });
   });
 
+  test("is guarded even in the onModuleInit of a global module that starts before the library's", async () => {
+    class Eager extends job(everyMinute(), exclusive()) {
+      onModuleInit() {
+        return this.run();
+      }
+    }
+    const { app } = await boot(
+      { url: 'memory:' },
+      { imports: [{ module: class Early {}, global: true, providers: [Eager] }, ScheduleModule.forRoot()] },
+    );
+    expect(app.get(Eager).runs).toMatchObject([{ guarded: true }]);
+  });
+
   test('on an object with no module runs the body with an inert run', () => {
     const service = new (job(everyMinute(), exclusive()))();
     expect(service.run()).toBe('result');

@@ -20,6 +20,9 @@ export const declarations = new Map<object, Declaration[]>();
 /** For each provider that an app manages, how to call each of its jobs by hand. */
 export const managed = new WeakMap<object, Map<string | symbol, Call>>();
 
+/** Apps whose providers exist, but whose jobs have not been found yet. */
+export const unexplored = new Set<{ provides(instance: object): boolean; explore(): Promise<void> }>();
+
 /**
  * Runs each tick of the method's `@Cron` or `@Interval` on exactly one instance.
  *
@@ -27,7 +30,7 @@ export const managed = new WeakMap<object, Map<string | symbol, Call>>();
  */
 export function ExclusiveCron(key: string, ttl: Duration, options?: JobOptions): MethodDecorator {
   return (prototype, property, descriptor) => {
-    const wrapper = wrapMethod(
+    const wrapper: Method = wrapMethod(
       prototype,
       property,
       descriptor,
@@ -38,8 +41,11 @@ export function ExclusiveCron(key: string, ttl: Duration, options?: JobOptions):
           const context = runScope.current;
           if (context?.run.key === key && context.open) return body(context.run);
           const call = managed.get(this)?.get(property);
-          if (!call) return body((args[0] as CronRun | undefined) ?? inertRun(key));
-          return call(body);
+          if (call) return call(body);
+          // Another global module's onModuleInit can run before the app's jobs have been found.
+          const app = [...unexplored].find((explorer) => explorer.provides(this));
+          if (app) return app.explore().then(() => wrapper.apply(this, args));
+          return body((args[0] as CronRun | undefined) ?? inertRun(key));
         },
     );
     const declared = declarations.get(prototype) ?? [];
@@ -57,10 +63,11 @@ function requireLockModule(prototype: object, property: string | symbol): void {
     writable: true,
     value(this: object) {
       // A unit test may call a hook of the user's own on an object that no app manages.
-      if (!managed.has(this) && !(own && process.env.NODE_ENV === 'test'))
+      if (!managed.has(this) && !(own && process.env.NODE_ENV === 'test')) {
         throw new LockConfigError(
           `${methodName(prototype, property)} has @ExclusiveCron, but the app does not import LockModule`,
         );
+      }
       return own?.call(this);
     },
   });

@@ -23,7 +23,7 @@ export interface JobRegistration extends JobOptions {
   cron?: string;
   timeZone?: string;
   every?: Duration;
-  handler(run: CronRun): unknown;
+  handler: (run: CronRun) => unknown;
 }
 
 export interface ListOptions {
@@ -133,12 +133,13 @@ export class ExclusiveJobsService {
   forget(key: string): Promise<void> {
     return this.change(key, ({ running, claim }, expiresIn) => {
       // The record is the running job's lock.
-      if (running && expiresIn > 0)
+      if (running && expiresIn > 0) {
         throw new LockTimeoutError(
           key,
           instanceOf(claim!.owner),
           'is running: pause it and wait for the run to end',
         );
+      }
       return undefined;
     });
   }
@@ -147,8 +148,9 @@ export class ExclusiveJobsService {
   register({ key, ttl, cron, timeZone, every, handler, ...given }: JobRegistration): Promise<void> {
     const owner = `job ${quote(key)}`;
     if (typeof handler !== 'function') throw new LockConfigError(`handler of ${owner} must be a function`);
-    if ((cron === undefined) === (every === undefined))
+    if ((cron === undefined) === (every === undefined)) {
       throw new LockConfigError(`Give ${owner} either cron or every`);
+    }
     const policy = parseJob(key, ttl, given, owner);
     const schedule = parseSchedule({ cron, timeZone, every }, owner);
     const loop = this.scheduler.add({
@@ -192,8 +194,9 @@ export class ExclusiveJobsService {
       const due = record.due ?? [];
       // Asked twice before it could run, as by a double click or a retried write, it runs once.
       if (due.some(({ tick }) => tick === added.tick)) return record;
-      if (due.length >= MAX_DUE)
+      if (due.length >= MAX_DUE) {
         throw new LockTimeoutError(key, undefined, `already has ${MAX_DUE} runs waiting`);
+      }
       return revised(record, { due: [...due, added] });
     });
   }
@@ -204,8 +207,9 @@ export class ExclusiveJobsService {
   ): Promise<void> {
     const ledger = this.scheduler.ledgerFor(checkKey(key));
     await ledger.read();
-    if (!(await ledger.update((record) => record && { record: edit(record, ledger.expiresIn) })))
+    if (!(await ledger.update((record) => record && { record: edit(record, ledger.expiresIn) }))) {
       throw new JobNotFoundError(key);
+    }
     await this.scheduler.changed(key);
   }
 }

@@ -25,8 +25,13 @@ export function explainSkip(
     detail,
   });
 
-  if (!record || record.tick < tick || due?.some((waiting) => waiting.tick === tick && waiting.attempt === 1))
+  if (
+    !record ||
+    record.tick < tick ||
+    due?.some((waiting) => waiting.tick === tick && waiting.attempt === 1)
+  ) {
     return skip('overlap', undefined, 'deferred');
+  }
   if (record.tick > now + CLOCK_STEP) {
     return skip(
       'future-record',

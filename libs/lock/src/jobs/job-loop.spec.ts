@@ -10,8 +10,9 @@ const second = (date) => (Number(date) - START) / 1000;
 function fleet(job = {}) {
   const world = new World();
   const runs = [];
-  async function join(name, { skew = 0, options = {}, ...changes } = {}) {
+  async function join(name, { skew = 0, mode = 'ok', options = {}, ...changes } = {}) {
     const instance = world.instance(name, skew);
+    instance.link.mode = mode;
     const app = await boot({ ...instance.options, ...options });
     const { body, ...settings } = { ...job, ...changes };
     const handler = (run) => {
@@ -36,7 +37,7 @@ function fleet(job = {}) {
     // A body that waits on the test's clock would otherwise keep close() waiting.
     app.app.close = (
       (close) => () =>
-        Promise.all([close(), instance.thaw(), world.clock.advance(25_000)])
+        Promise.all([close(), Promise.resolve(instance.thaw()), world.clock.advance(25_000)])
     )(app.app.close.bind(app.app));
     return { ...instance, ...app, kill, history, leave: () => app.jobs.unregister('job') };
   }
@@ -272,6 +273,18 @@ describe('while the store is down', () => {
     a.link.mode = 'ok';
     await world.advance(4000);
     expect(runs.map(({ tick, attempt }) => [tick, attempt])).toEqual([[10, 1]]);
+  });
+
+  test('an instance that boots without the store and with its clock far ahead blocks no later tick', async () => {
+    const { world, join, runs } = fleet({ onStoreDown: 'run' });
+    const a = await join('a', { skew: 3_600_000, mode: 'down' });
+    await world.advance(12_000);
+    a.link.mode = 'ok';
+    await world.advance(10_000);
+    expect(runs.map(({ tick, run }) => [tick, run.guarded])).toEqual([
+      [3610, false],
+      [20, true],
+    ]);
   });
 
   test('a tick is kept although the run before it could not say that it had ended', async () => {

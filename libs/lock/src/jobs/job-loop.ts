@@ -1,20 +1,17 @@
 import type { Settings } from '../config/settings.js';
 import { LockStoreUnavailableError, LockTimeoutError } from '../errors.js';
-import { trustedFor } from '../locks/lease.js';
 import { instanceOf, newOwner } from '../locks/owner.js';
 import type { Alarms } from './alarms.js';
 import type { CronRun } from './cron-run.js';
-import { decide, type Local, type Report } from './decide.js';
+import type { Local, Report } from './decide.js';
 import { CLOCK_STEP, explainSkip } from './explain-skip.js';
-import { revised, type Work } from './job-record.js';
+import type { Work } from './job-record.js';
 import type { Execution, JobRunner, Start } from './job-runner.js';
 import type { Job } from './job.js';
 import type { Ledger } from './ledger.js';
+import { reconcile } from './reconcile.js';
 import type { NotRun, RunOutcome } from './run-outcome.js';
 import type { Schedule } from './schedule.js';
-
-/** How often a run is looked at while ticks wait for it, in case its instance stops before taking them. */
-const BACKLOG_POLL = 1000;
 
 export interface LoopServices {
   settings: Settings;
@@ -29,7 +26,7 @@ export interface LoopServices {
 /** What one exchange with the store came to: a claim, an outage, or nothing to run. */
 type Settled = Start | LockStoreUnavailableError | undefined;
 
-/** The one loop that acts on `decide`, for one job on this instance. */
+/** The one loop for one job on this instance: when to look at the record, and what to run or report afterwards. */
 export class JobLoop {
   /** Started and not stopped, although the app may still be booting. */
   wanted = false;
@@ -37,8 +34,6 @@ export class JobLoop {
   /** Passes run one after another; this is the last in line. */
   private passes: Promise<void> = Promise.resolve();
   private waitingPass?: Promise<void>;
-  /** The owner id of the run whose lease this instance is keeping. */
-  private running?: string;
   private deferredTick = 0;
   private wakeAt = Infinity;
 
@@ -64,8 +59,9 @@ export class JobLoop {
   }
 
   start(): Promise<void> {
-    if (!this.local.active)
+    if (!this.local.active) {
       Object.assign(this.local, { active: true, announced: false, after: Math.floor(this.now()) });
+    }
     return this.wake();
   }
 
@@ -86,6 +82,7 @@ export class JobLoop {
 
   /** The first reading of the store's clock replaces the instance's own, by which `start` noted its time. */
   clockStepped(step: number, first: boolean): void {
+    this.deferredTick = 0;
     if (first) this.local.after = Math.floor(this.local.after + step);
     else if (step < -CLOCK_STEP) this.local.after = Math.min(this.local.after, Math.floor(this.now()));
     if (this.local.active) void this.wake();
@@ -101,6 +98,7 @@ export class JobLoop {
 
   /** A call by hand: it uses up no tick, and throws if the job is busy. */
   async call(body: (run: CronRun) => unknown): Promise<unknown> {
+    await this.ledger.link.start();
     let settled: Settled;
     let execution: Execution | undefined;
     await this.enqueue(async () => {
@@ -108,7 +106,7 @@ export class JobLoop {
       settled = await this.settle();
       this.local.called = false;
       if (settled instanceof Error && settled.isOutage && this.onStoreDown === 'run') {
-        settled = this.running
+        settled = this.local.running
           ? undefined
           : this.unguarded({ tick: Math.floor(this.now()), attempt: 1, manual: 'call' });
       }
@@ -169,73 +167,21 @@ export class JobLoop {
     this.services.alarms.set(this, this.local.active ? Math.min(this.wakeAt, this.nextTick()) : Infinity);
   }
 
-  /** Brings the record up to date, up to the point where a body has to run. */
-  private settle(): Promise<Settled> {
+  private async settle(): Promise<Settled> {
     const { job, ledger, local, services } = this;
-    const { clock, instanceId } = services.settings;
     this.wakeAt = Infinity;
     services.stalled.delete(this);
-
-    const exchange = async (): Promise<Start | undefined> => {
-      // Another's run has usually ended since it was last seen. Assuming so saves reading the record before a claim.
-      const seen = ledger.record;
-      let record =
-        seen?.running && !this.running && !local.reports.length && seen.claim!.owner !== local.owner
-          ? revised(seen, { running: undefined })
-          : seen;
-      for (let fresh = false; ; fresh = true, record = ledger.record) {
-        const now = this.now();
-        const step = decide(record, fresh && ledger.expiresIn <= 0, now, job.policy, local);
-        if ('wakeAt' in step) {
-          if (fresh) return this.rest(step.wakeAt, now);
-          await ledger.read();
-        } else {
-          const askedAt = clock.monotonic();
-          const { offline } = local;
-          const swapped = await ledger.swap(record, {
-            record: step.record,
-            log: step.log,
-            ttl: step.start?.ttl,
-            restoring: step.settles === 'report' && record !== undefined,
-          });
-          if (swapped) {
-            for (const entry of step.found ?? []) services.runner.found(job.policy.key, entry);
-            if (step.settles === 'report') local.reports.shift();
-            if (step.settles === 'offline' && local.offline === offline) local.offline = undefined;
-          }
-          // A claim that is not started here is handed back by the next step.
-          if (swapped && step.start && (local.active || local.called)) {
-            if (clock.monotonic() - askedAt >= trustedFor(step.start.ttl))
-              throw new LockStoreUnavailableError(
-                'too-late',
-                'the claim was confirmed after its TTL had passed',
-              );
-            local.owner = newOwner(instanceId);
-            local.announced = true;
-            return { claim: step.start, askedAt, guarded: true };
-          }
-        }
-        local.arrivedAt = Math.min(local.arrivedAt, now);
-      }
-    };
-    return ledger.exclusively(exchange).catch((error: unknown) => {
+    try {
+      const result = await ledger.exclusively(() => reconcile(ledger, job.policy, local, services));
+      local.announced = true;
+      if ('claim' in result) return result;
+      this.wakeAt = result.wakeAt;
+      return undefined;
+    } catch (error) {
       local.arrivedAt = Infinity;
       services.stalled.add(this);
       return LockStoreUnavailableError.from(error);
-    });
-  }
-
-  /** Notes when to look again: at `wakeAt`, or when another's lease would run out if its holder has died. */
-  private rest(wakeAt: number, now: number): undefined {
-    const { record, expiresIn } = this.ledger;
-    const watched = record?.running && record.claim!.owner !== this.running;
-    const backlog = watched && (record.due?.length || wakeAt === Infinity);
-    // Rounded up, so that jobs claimed together are looked at together.
-    const expiry = watched
-      ? Math.ceil((now + Math.min(expiresIn, backlog ? BACKLOG_POLL : Infinity) + 1) / 10) * 10
-      : Infinity;
-    this.wakeAt = Math.min(wakeAt, expiry);
-    this.local.announced = true;
+    }
   }
 
   private async conclude(settled: Settled, tick: number | undefined): Promise<RunOutcome> {
@@ -243,10 +189,12 @@ export class JobLoop {
     if (settled instanceof Error) return this.withoutStore(tick!, settled);
 
     local.deferred = false;
-    if (tick !== undefined && (!settled || ledger.record!.tick >= tick))
+    if (tick !== undefined && (!settled || ledger.record!.tick >= tick)) {
       local.after = Math.max(local.after, tick);
-    if (!settled)
+    }
+    if (!settled) {
       return this.notRun(explainSkip(job.policy.key, tick!, ledger.record, this.now(), local.source));
+    }
     if (!settled.claim.manual) local.after = Math.max(local.after, settled.claim.tick);
     this.deferredTick = 0;
     return this.execute(settled).outcome;
@@ -263,7 +211,7 @@ export class JobLoop {
     local.after = tick;
     local.offline = { tick: local.offline?.tick ?? tick, until: tick, skipped: this.onStoreDown === 'skip' };
     if (this.onStoreDown === 'skip') return this.notRun({ ...skip, status: 'skipped' });
-    if (!this.running) return this.execute(this.unguarded({ tick, attempt: 1 })).outcome;
+    if (!this.local.running) return this.execute(this.unguarded({ tick, attempt: 1 })).outcome;
     return this.notRun({
       ...skip,
       status: 'skipped',
@@ -294,14 +242,14 @@ export class JobLoop {
   private execute(start: Start, body?: (run: CronRun) => unknown): Execution {
     const { local, services } = this;
     const { claim, guarded } = start;
-    this.running = claim.owner;
+    this.local.running = claim.owner;
     local.unguarded ||= !guarded;
     // Nobody else expects this run, and someone has to notice if it dies.
     if (guarded && claim.manual) services.notify(this.job.policy.key);
 
     const report = (news: Report) => {
-      if (this.running === claim.owner) {
-        this.running = undefined;
+      if (this.local.running === claim.owner) {
+        this.local.running = undefined;
         local.unguarded = false;
       }
       // Only runs without the store can pile up here, and history would not keep more of them.

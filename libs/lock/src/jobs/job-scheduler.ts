@@ -43,10 +43,11 @@ export class JobScheduler {
   add(job: Job): JobLoop {
     const { key } = job.policy;
     const other = this.loops.get(key);
-    if (other)
+    if (other) {
       throw new LockConfigError(
         `Job key ${quote(key)} is used twice: by ${other.job.name} and by ${job.name}`,
       );
+    }
     if (this.loops.size >= MAX_JOBS) throw new LockConfigError(`This instance already has ${MAX_JOBS} jobs`);
     const ledger = this.ledgerFor(key);
     const loop = new JobLoop(job, ledger, this.services.get(ledger.link)!);

@@ -5,7 +5,7 @@ import type { Interceptor } from '../config/options.js';
 import { LOCK_SETTINGS, type Settings } from '../config/settings.js';
 import { LockConfigError, messageOf, quote } from '../errors.js';
 import { type Method, methodName } from '../locks/wrap-method.js';
-import { type Declaration, declarations, managed } from './exclusive-cron.decorator.js';
+import { type Declaration, declarations, managed, unexplored } from './exclusive-cron.decorator.js';
 import { ExclusiveJobsService } from './exclusive-jobs.service.js';
 import type { JobLoop } from './job-loop.js';
 import { parseJob } from './job-options.js';
@@ -24,6 +24,7 @@ type Wrapper = ReturnType<DiscoveryService['getProviders']>[number];
 export class JobsExplorer {
   private readonly found = new Map<string, { declaration: Declaration; type: unknown; loop: JobLoop }>();
   private readonly delays: unknown[] = [];
+  private exploring?: Promise<void>;
 
   constructor(
     @Inject(DiscoveryService) private readonly discovery: DiscoveryService,
@@ -34,10 +35,28 @@ export class JobsExplorer {
   ) {
     // Here, because every constructor runs before the scheduler's onModuleInit, whatever the order of imports.
     for (const declared of declarations.values()) declared.forEach(hideFromScheduler);
+    unexplored.add(this);
+  }
+
+  provides(instance: object): boolean {
+    return this.wrappers().some((wrapper) => wrapper.instance === instance);
   }
 
   /** Throws one error that names every method that cannot be scheduled. */
-  async explore(): Promise<void> {
+  explore(): Promise<void> {
+    return (this.exploring ??= this.addAll().finally(() => unexplored.delete(this)));
+  }
+
+  close(): void {
+    unexplored.delete(this);
+    for (const timer of this.delays) this.settings.clock.clearTimer(timer);
+  }
+
+  private wrappers(): Wrapper[] {
+    return [...this.discovery.getControllers(), ...this.discovery.getProviders()];
+  }
+
+  private async addAll(): Promise<void> {
     const { attemptInterceptor = SkippedRunInterceptor, interceptors = [] } = this.settings;
     this.scheduler.runner.aroundAttempts = await this.instantiate(
       attemptInterceptor ? [attemptInterceptor] : [],
@@ -45,13 +64,14 @@ export class JobsExplorer {
     this.jobs.useInterceptors(...(await this.instantiate(interceptors)));
 
     const problems = new Set<string>();
-    for (const wrapper of [...this.discovery.getControllers(), ...this.discovery.getProviders()]) {
+    for (const wrapper of this.wrappers()) {
       if (wrapper.isAlias) continue;
       const prototype = wrapper.instance
         ? Object.getPrototypeOf(wrapper.instance)
         : wrapper.metatype?.prototype;
-      if (wrapper.instance && inherited(prototype).length && !managed.has(wrapper.instance))
+      if (wrapper.instance && inherited(prototype).length && !managed.has(wrapper.instance)) {
         managed.set(wrapper.instance, new Map());
+      }
       // A method that overrides a job without a decorator is no job, as with a plain @Cron.
       for (const declaration of inherited(prototype).filter(
         (job) => Reflect.get(job.prototype, job.property) === prototype[job.property],
@@ -62,10 +82,6 @@ export class JobsExplorer {
       }
     }
     if (problems.size) throw new LockConfigError(...problems);
-  }
-
-  cancelDelays(): void {
-    for (const timer of this.delays) this.settings.clock.clearTimer(timer);
   }
 
   private async add(wrapper: Wrapper, declaration: Declaration, name: string): Promise<void> {
@@ -93,11 +109,13 @@ export class JobsExplorer {
     policy: ReturnType<typeof parseJob>,
   ): Promise<JobLoop> {
     const { cron, interval, name: entry = policy.key } = readSchedule(declaration);
-    if (!cron === !interval)
+    if (!cron === !interval) {
       throw new Error(`${name} has @ExclusiveCron, so it needs exactly one of @Cron and @Interval`);
+    }
     const registry = this.provider<SchedulerRegistry>(SchedulerRegistry);
-    if (!registry)
+    if (!registry) {
       throw new Error(`${name} has @ExclusiveCron, but the app does not import ScheduleModule.forRoot()`);
+    }
 
     const method: Method = instance[declaration.property];
     const own = [instance.constructor, method].flatMap(
@@ -114,14 +132,15 @@ export class JobsExplorer {
 
     const enabled = this.provider<{ cronJobs?: boolean; intervals?: boolean }>(SCHEDULE_MODULE_OPTIONS) ?? {};
     if ((cron ? enabled.cronJobs : enabled.intervals) === false) return loop;
-    if (registry.doesExist(cron ? 'cron' : 'interval', entry))
+    if (registry.doesExist(cron ? 'cron' : 'interval', entry)) {
       throw new Error(`${name} cannot enter SchedulerRegistry as ${quote(entry)}: that name is taken`);
+    }
     const start = () => void this.scheduler.start(loop);
-    if (cron)
+    if (cron) {
       addCronEntry(registry, entry, cron, loop, this.scheduler, () =>
         loop.wanted ? this.jobs.trigger(policy.key) : instance[declaration.property](),
       );
-    else loop.job.cancelled = addIntervalEntry(registry, entry);
+    } else loop.job.cancelled = addIntervalEntry(registry, entry);
 
     if (cron?.disabled) return loop;
     if (cron?.initialDelay) this.delays.push(this.settings.clock.setTimer(start, cron.initialDelay));

@@ -102,8 +102,9 @@ export class Ledger {
       if (
         answer.swapped ||
         (answer.body !== null && answer.body !== next && !isNewer(known, JSON.parse(answer.body)))
-      )
+      ) {
         return this.absorb(answer, epoch);
+      }
       expected = answer.body;
     }
   }

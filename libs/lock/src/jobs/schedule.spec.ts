@@ -30,6 +30,10 @@ test('the second 02:30 is no tick for a process that boots in the repeated hour'
   expect(ticks(cron('30 2 31 10 *'), '2027-01-01T00:00Z', 1)).toEqual(['10-31T00:30']);
 });
 
+test("ticks decades past this machine's clock are found", () => {
+  expect(new Date(cron('0 0 * 2 1', 'UTC').next(Date.parse('2077-01-01')))).toEqual(new Date('2077-02-01'));
+});
+
 test('a job of every half hour runs through both', () => {
   expect(ticks(cron('*/30 * * * *'), '2027-10-30T23:45Z', 5)).toEqual([
     '10-31T00:00',

@@ -4,6 +4,8 @@ import { parseDuration } from '../config/duration.js';
 import { LockConfigError, messageOf, quote } from '../errors.js';
 
 const HOUR = 3_600_000;
+/** Dates and weekdays repeat every 400 years. */
+const CALENDAR_CYCLE = 146_097 * 24 * HOUR;
 
 /** How a schedule is stored: enough for any instance, or the command line, to work out its ticks. */
 export type ScheduleSpec = { cron: string; zone: string } | { every: number } | { at: number };
@@ -16,8 +18,9 @@ export abstract class Schedule {
   constructor(readonly spec: ScheduleSpec) {}
 
   is(other: ScheduleSpec): boolean {
-    for (const field in this.spec)
+    for (const field in this.spec) {
       if (Reflect.get(this.spec, field) !== Reflect.get(other, field)) return false;
+    }
     return true;
   }
 
@@ -86,9 +89,7 @@ class CronSchedule extends Schedule {
     let from = after;
     let offset = this.offsetAt(from);
     for (;;) {
-      const tick =
-        this.matcher.getNextDateFrom(DateTime.fromMillis(from + offset, { zone: 'UTC' }), 'UTC').toMillis() -
-        offset;
+      const tick = this.nextMatch(from + offset) - offset;
       if (this.offsetAt(tick) !== offset) {
         const change = this.changeBetween(from, tick, offset);
         const skipped = this.offsetAt(change) - offset;
@@ -103,6 +104,15 @@ class CronSchedule extends Schedule {
       if (!this.fixedTime) return tick;
       from = tick;
     }
+  }
+
+  /** `cron` gives up 8 years past this machine's clock, which may be wrong by more, so it is asked about the past. */
+  private nextMatch(wallTime: number): number {
+    const shift = wallTime > Date.now() + 24 * HOUR ? CALENDAR_CYCLE : 0;
+    return (
+      this.matcher.getNextDateFrom(DateTime.fromMillis(wallTime - shift, { zone: 'UTC' }), 'UTC').toMillis() +
+      shift
+    );
   }
 
   private offsetAt(time: number): number {

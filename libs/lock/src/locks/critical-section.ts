@@ -14,11 +14,14 @@ export class CriticalSection {
     private readonly service: object,
     readonly keys: string[],
     readonly handle: LockHandle,
-    private readonly outer = sections.current,
+    // Never one that has ended, or a timer that takes the lock again and again would build an endless chain.
+    private readonly outer: CriticalSection | undefined = CriticalSection.current,
   ) {}
 
   static get current(): CriticalSection | undefined {
-    return sections.current?.open ? sections.current : undefined;
+    let section = sections.current;
+    while (section && !section.open) section = section.outer;
+    return section;
   }
 
   /** The innermost running section of this call chain that holds any of the keys. */
@@ -27,8 +30,9 @@ export class CriticalSection {
     while (
       section &&
       !(section.open && section.service === service && keys.some((key) => section!.keys.includes(key)))
-    )
+    ) {
       section = section.outer;
+    }
     return section;
   }
 

@@ -128,7 +128,7 @@ describe('@WithLock', () => {
     most = 0;
 
     @SetMetadata('above', 1)
-    @WithLock((id) => `account:${id}`, '5s')
+    @WithLock((id: number) => `account:${id}`, '5s')
     @SetMetadata('below', 2)
     async locked(_id, work) {
       return work(this);
@@ -202,7 +202,7 @@ describe('@WithLock', () => {
     @Controller()
     class Orders {
       @Get(':id')
-      @WithLock((id) => `order:${id}`, '5s', { wait: 1 })
+      @WithLock((id: string) => `order:${id}`, '5s', { wait: 1 })
       async get(@Param('id') id) {
         return id;
       }

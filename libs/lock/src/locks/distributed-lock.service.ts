@@ -46,8 +46,9 @@ export class DistributedLockService {
     this.#settings = settings;
     this.#desk = new LeaseDesk(stores, settings, (lease, reason) => {
       this.#events.next({ type: 'lost', key: lease.key, reason });
-      if (reason !== 'shutdown' && !(reason === 'expired' && !lease.renews))
+      if (reason !== 'shutdown' && !(reason === 'expired' && !lease.renews)) {
         this.#logger.warn(new LockLostError(String(lease.key), reason).message);
+      }
     });
     this.#taker = new LockTaker(this.#desk, stores, settings);
   }
@@ -74,8 +75,9 @@ export class DistributedLockService {
     options?: LockOptions,
   ): Promise<Awaited<T>> {
     const plan = planLock(key, ttl, options);
-    if (typeof body !== 'function')
+    if (typeof body !== 'function') {
       throw new LockConfigError(`withLock takes a function as its third argument, not ${quote(body)}`);
+    }
     const outer = CriticalSection.holding(this, plan.keys);
     if (outer) {
       const missing = plan.keys.filter((one) => !outer.keys.includes(one));
@@ -166,8 +168,9 @@ export class DistributedLockService {
         | { type: 'acquired'; guarded: boolean }
         | { type: 'refused'; cause: Extract<LockEvent, { type: 'refused' }>['cause'] },
     ) => {
-      if (since !== undefined)
+      if (since !== undefined) {
         this.#events.next({ ...event, key: plan.key, waited: clock.monotonic() - since });
+      }
     };
     return this.#taker.take(plan, waits).then(
       (answer) => {

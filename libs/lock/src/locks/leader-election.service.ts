@@ -115,8 +115,9 @@ export class LeaderElectionService {
       try {
         await call();
       } catch (error) {
-        if (!signal.aborted || (error !== signal.reason && (error as Error)?.name !== 'AbortError'))
+        if (!signal.aborted || (error !== signal.reason && (error as Error)?.name !== 'AbortError')) {
           this.logger.error(`The leader of ${quote(key)} failed: ${printable(messageOf(error))}`);
+        }
         stepDown();
       }
     };

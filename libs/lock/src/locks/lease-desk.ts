@@ -21,9 +21,9 @@ class Grant implements AcquireRequest, Keeper {
     readonly waiter?: AcquireRequest['waiter'],
   ) {}
 
-  async renew(ttl: number): Promise<boolean> {
+  renew(ttl: number): Promise<boolean> {
     this.ttl = ttl;
-    return this.link?.renewals.add(this) ?? true;
+    return this.link?.renewals.add(this) ?? Promise.resolve(true);
   }
 
   release(): Promise<boolean> {
@@ -49,13 +49,15 @@ export class LeaseDesk {
     readonly onLost: (lease: Lease, reason: LossReason) => void,
   ) {
     this.clock = settings.clock;
-    for (const link of stores.links)
+    for (const link of stores.links) {
       link.on('forgot', () => this.held.forEach((lease, grant) => grant.link === link && lease.putBack()));
+    }
   }
 
   async ask(name: string, terms: LeaseTerms, waiter?: AcquireRequest['waiter']): Promise<Lease | Refusal> {
-    if (this.held.size >= MAX_HELD)
+    if (this.held.size >= MAX_HELD) {
       throw new LockStoreUnavailableError('overloaded', `this process already holds ${MAX_HELD} locks`);
+    }
     const link = this.stores.linkFor(name);
     if (!link.started) await link.start();
     for (let splits = 0; ; splits++) {

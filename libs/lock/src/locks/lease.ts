@@ -19,6 +19,8 @@ export interface LeaseTerms {
   maxHold: number;
 }
 
+const RETRY = 200;
+
 /** A lease is trusted from when it was asked for, less what two clocks can drift apart. */
 export const trustedFor = (ttl: number): number => ttl * 0.99 - 2;
 
@@ -32,7 +34,8 @@ export class Lease implements LockHandle {
   readonly #holdUntil: number;
   #ttl: number;
   #trustedUntil: number;
-  #renewAt: number;
+  /** Renewals in flight. */
+  #asking = 0;
   #timer: unknown;
   #ended?: LossReason;
   #released = false;
@@ -54,8 +57,9 @@ export class Lease implements LockHandle {
     this.renews = terms.renew && this.guarded;
     this.#holdUntil = askedAt + terms.maxHold;
     this.#trustedUntil = this.guarded || !terms.renew ? askedAt + trustedFor(terms.ttl) : Infinity;
-    this.#renewAt = this.renews ? askedAt + terms.ttl / 3 : Infinity;
-    this.#arm();
+    const now = clock.monotonic();
+    // Leases with one delay share a timer list, and so are renewed in batches. Only a slow grant needs another.
+    this.#arm(now, now - askedAt < terms.ttl / 30 ? terms.ttl / 3 : askedAt + terms.ttl / 3 - now);
   }
 
   get signal(): AbortSignal {
@@ -114,38 +118,38 @@ export class Lease implements LockHandle {
     this.#renew(this.renews ? this.#ttl : remaining).catch(ignore);
   }
 
-  async #renew(ttl: number): Promise<void> {
+  /** Sets the timer for the next renewal before asking, so that a renewal that goes well needs no second one. */
+  #renew(ttl: number): Promise<void> {
     const askedAt = this.#clock.monotonic();
-    this.#renewAt = Infinity;
-    this.#arm();
-    let pause = Math.min(ttl / 10, 200);
-    try {
-      const renewed = await this.#keeper.renew(ttl);
-      // An answer that comes after trust ran out revives nothing: others may have seen the lease expire.
-      if (this.ended) return;
-      if (!renewed) return this.lose('taken');
-      this.#trustedUntil = Math.max(this.#trustedUntil, askedAt + trustedFor(ttl));
-      pause = ttl / 3;
-    } finally {
-      if (!this.#ended) {
-        // Rounded to a shared grid, so that the renewals of many leases travel in one batch.
-        const grid = Math.min(pause / 4, 250);
-        if (this.renews) this.#renewAt = Math.floor((this.#clock.monotonic() + pause) / grid) * grid;
-        this.#arm();
-      }
-    }
+    this.#asking++;
+    this.#arm(askedAt, ttl / 3);
+    return this.#keeper.renew(ttl).then(
+      (renewed) => {
+        this.#asking--;
+        // An answer that comes after trust ran out revives nothing: others may have seen the lease expire.
+        if (this.ended) return;
+        if (renewed) this.#trustedUntil = Math.max(this.#trustedUntil, askedAt + trustedFor(ttl));
+        else this.lose('taken');
+      },
+      (error: unknown) => {
+        this.#asking--;
+        if (!this.ended) this.#arm(this.#clock.monotonic(), Math.min(ttl / 10, RETRY));
+        throw error;
+      },
+    );
   }
 
-  #arm(): void {
+  #arm(now: number, renewIn: number): void {
     if (this.#timer) this.#clock.clearTimer(this.#timer);
-    const at = Math.min(this.#renewAt, this.#trustedUntil, this.#holdUntil);
-    this.#timer = this.#clock.setTimer(() => this.#wake(), at - this.#clock.monotonic());
+    const delay = Math.min(this.renews ? renewIn : Infinity, this.#trustedUntil - now, this.#holdUntil - now);
+    this.#timer = this.#clock.setTimer(() => this.#wake(), delay);
   }
 
   #wake(): void {
     if (this.ended) return;
-    if (this.#clock.monotonic() + 1 >= this.#renewAt) this.#renew(this.#ttl).catch(ignore);
-    else this.#arm();
+    this.#timer = undefined;
+    if (this.renews && !this.#asking) this.#renew(this.#ttl).catch(ignore);
+    else this.#arm(this.#clock.monotonic(), Math.min(this.#ttl / 10, RETRY));
   }
 
   #end(reason: LossReason): void {

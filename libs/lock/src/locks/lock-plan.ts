@@ -47,8 +47,9 @@ const NO_OPTIONS: v.InferOutput<typeof lockOptions> = {};
 
 export function planLock(key: LockKey, duration: Duration, given?: LockOptions): LockPlan {
   const keys = Array.isArray(key) ? [...new Set(key.map((one) => checkKey(one)))].sort() : [checkKey(key)];
-  if (keys.length === 0 || keys.length > MAX_KEYS)
+  if (keys.length === 0 || keys.length > MAX_KEYS) {
     throw new LockConfigError(`key must list 1 to ${MAX_KEYS} keys, not ${keys.length}`);
+  }
   const ttl = parseDuration(duration, 'ttl');
   const {
     wait = 10_000,

@@ -41,8 +41,9 @@ export class LockTaker {
   }
 
   private takeOne(key: string, plan: LockPlan, deadline?: number): Promise<Lease | Refusal> {
-    if (deadline !== undefined && this.lines.size && this.lines.has(lineName(key, plan)))
+    if (deadline !== undefined && this.lines.size && this.lines.has(lineName(key, plan))) {
       return this.waitFor(key, plan, deadline, null);
+    }
     const tried = plan.limit === 1 ? this.desk.ask(slotName(key), plan) : this.tryAnySlot(key, plan);
     return deadline === undefined
       ? tried
@@ -78,11 +79,12 @@ export class LockTaker {
 
     const link = this.stores.linkFor(slotName(key));
     if (link.outage) throw link.outage;
-    if (this.waiting >= MAX_WAITERS)
+    if (this.waiting >= MAX_WAITERS) {
       throw new LockStoreUnavailableError(
         'overloaded',
         `${MAX_WAITERS} callers are already waiting in this process`,
       );
+    }
     plan.signal?.throwIfAborted();
 
     let line = this.lines.get(name);
@@ -101,8 +103,9 @@ export class LockTaker {
       );
       this.lines.set(name, line);
       this.linesById.set(id, line);
-      if (this.listening.size < this.listening.add(link).size)
+      if (this.listening.size < this.listening.add(link).size) {
         link.store.onWake?.((waiterId) => this.linesById.get(waiterId)?.wake());
+      }
     }
     this.waiting++;
     try {
@@ -136,8 +139,9 @@ export class LockTaker {
         );
         await Promise.all([...links].map((link) => link.call(() => link.store.raiseTokens(token))));
       }
-      if (held.some((lease) => lease.ended))
+      if (held.some((lease) => lease.ended)) {
         throw new LockStoreUnavailableError('too-late', 'one key was lost while waiting for the others');
+      }
       return (group = new LeaseGroup(plan.key, token, held));
     } finally {
       if (!group) await Promise.all(held.map((lease) => lease.release()));

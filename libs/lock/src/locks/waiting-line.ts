@@ -60,7 +60,7 @@ export class WaitingLine {
       const expire = () => {
         const left = deadline - clock.monotonic();
         if (left > 0) timer = clock.setTimer(expire, left);
-        else
+        else {
           waiter.finish({
             error:
               this.outage ??
@@ -70,6 +70,7 @@ export class WaitingLine {
                 `was still held by another after ${plan.wait} ms`,
               ),
           });
+        }
       };
       plan.signal?.addEventListener('abort', abort);
       this.waiters.add(waiter);
@@ -111,8 +112,9 @@ export class WaitingLine {
       this.poll = Math.min(this.poll * 2, SLOWEST_POLL);
     } else {
       this.onEmpty();
-      for (const key of this.slots)
+      for (const key of this.slots) {
         void stores.linkFor(key).release({ key, owner: this.id, ttl: WAITER_TTL });
+      }
     }
   }
 

@@ -27,8 +27,9 @@ export function WithLock<Args extends unknown[] = unknown[]>(
     validate(lockOptions, options ?? {}, (option) => `${option} of @WithLock on ${name}`);
 
     // Injected as a property, so that request-scoped and transient providers get it too.
-    if (!Object.hasOwn(prototype, USES_LOCKS))
+    if (!Object.hasOwn(prototype, USES_LOCKS)) {
       Inject(DistributedLockService)(Object.defineProperty(prototype, USES_LOCKS, { value: true }), LOCKS);
+    }
 
     wrapMethod(
       prototype,
@@ -37,13 +38,14 @@ export function WithLock<Args extends unknown[] = unknown[]>(
       (method) =>
         async function (this: { [LOCKS]?: DistributedLockService }, ...args) {
           const locks = this[LOCKS];
-          if (locks)
+          if (locks) {
             return locks.withLock(
               typeof key === 'function' ? key(...(args as Args)) : key,
               ttl,
               () => method.apply(this, args),
               options,
             );
+          }
           if (process.env.NODE_ENV === 'test') return method.apply(this, args);
           throw new LockConfigError(
             `${name} has @WithLock, but its object is not a provider of an app that imports LockModule`,

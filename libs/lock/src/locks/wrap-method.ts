@@ -16,8 +16,9 @@ export function wrapMethod(
   const wrapper = Object.defineProperty(wrap(method), 'name', { value: method.name });
   // The prototype still has the undecorated function, with metadata that a wrapper in between may have dropped.
   for (const source of [Reflect.get(prototype, property) ?? method, method]) {
-    for (const key of Reflect.getOwnMetadataKeys(source))
+    for (const key of Reflect.getOwnMetadataKeys(source)) {
       Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, source), wrapper);
+    }
   }
   return (descriptor.value = wrapper);
 }

@@ -5,8 +5,9 @@ import type { ScheduleSpec } from '../jobs/schedule.js';
 
 export function scheduleInWords(schedule: ScheduleSpec): string {
   if ('at' in schedule) return `Once, at ${new Date(schedule.at).toISOString()}`;
-  if ('cron' in schedule)
+  if ('cron' in schedule) {
     return `${cronstrue.toString(schedule.cron, { use24HourTimeFormat: true, throwExceptionOnParseError: false })} (${schedule.zone})`;
+  }
   const rounded = ms(schedule.every, { long: true });
   return `Every ${ms(rounded as ms.StringValue) === schedule.every ? rounded : `${schedule.every / 1000} seconds`}`;
 }

@@ -72,20 +72,23 @@ export class TelemetryModule implements OnModuleInit, OnApplicationShutdown {
       description: 'Leases that ended under their holder',
     });
     // A rate needs a sample from before the first failure.
-    for (const result of ['acquired', 'unguarded', 'held', 'timeout', 'store-down', 'aborted'])
+    for (const result of ['acquired', 'unguarded', 'held', 'timeout', 'store-down', 'aborted']) {
       acquisitions.add(0, { result });
+    }
 
     this.listening.add(
       this.jobs.events.subscribe((event) => {
         const job = this.label(event.key);
         if (event.status === 'started') {
-          if (event.attempt === 1 && !event.manual)
+          if (event.attempt === 1 && !event.manual) {
             lateness.record((Number(event.startedAt) - Number(event.scheduledAt)) / 1000, job);
+          }
           return;
         }
         outcomes.add(1, { ...job, status: event.status, ...('reason' in event && { reason: event.reason }) });
-        if ('endedAt' in event)
+        if ('endedAt' in event) {
           duration.record((Number(event.endedAt) - Number(event.startedAt)) / 1000, job);
+        }
         if (event.status === 'lease-lost') lost.add(1, { kind: 'job' });
       }),
     );

@@ -98,8 +98,9 @@ export class StoreLink extends EventEmitter<LinkEvents> {
   /** Never rejects: what cannot be released now is released when the store is back. */
   release(lease: LeaseRequest, expiry = 0): Promise<boolean> {
     return this.releases.add(lease).catch(() => {
-      if (this.orphans.size < MAX_QUEUED)
+      if (this.orphans.size < MAX_QUEUED) {
         this.orphans.set(lease, expiry || this.clock.monotonic() + lease.ttl + this.timeout);
+      }
       return false;
     });
   }

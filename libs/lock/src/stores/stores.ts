@@ -16,7 +16,7 @@ export interface StoreStatus {
   clockOffset: number;
 }
 
-/** The store as a set of independent shards: sixteen on Cluster, otherwise one. */
+/** The store as a set of independent shards: eight on Cluster, otherwise one. */
 export class Stores {
   readonly name: string;
   private readonly logger = new Logger('LockModule');
@@ -30,8 +30,9 @@ export class Stores {
     this.name = target
       ? describeTarget(target)
       : `the app's ${redis ? 'Redis client' : pool ? 'pool' : 'store'}`;
-    if (memoryByDefault)
+    if (memoryByDefault) {
       this.logger.log('LOCK_URL is not set: locks and jobs are exclusive within this process only (memory:)');
+    }
     const down = () => links.filter((link) => link.outage).length;
     for (const link of links) {
       link.on('down', (error) => down() === 1 && this.logger.warn(`${error.message} [${this.name}]`));
@@ -56,8 +57,9 @@ export class Stores {
   linkFor(key: string): StoreLink {
     if (this.links.length === 1) return this.links[0];
     let hash = 0x811c9dc5;
-    for (let index = 0; index < key.length; index++)
+    for (let index = 0; index < key.length; index++) {
       hash = Math.imul(hash ^ key.charCodeAt(index), 0x01000193);
+    }
     return this.links[(hash >>> 16) % this.links.length];
   }
 

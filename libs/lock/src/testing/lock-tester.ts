@@ -63,10 +63,11 @@ export class LockTester {
   async fireTick(key: string): Promise<RunOutcome> {
     const now = this.bed.clock.wall();
     const tick = this.loop(key).nextTick();
-    if (tick === Infinity)
+    if (tick === Infinity) {
       throw new LockConfigError(
         `Job ${quote(key)} has no next tick: it is stopped, or app.init() was not called`,
       );
+    }
     const outcome = firstValueFrom(
       this.scheduler.runner.events.pipe(
         filter(
@@ -106,8 +107,9 @@ export class LockTester {
           ? { record: revised(record, { claim, running: true }), ttl: FOR_EVER }
           : undefined,
       ))
-    )
+    ) {
       throw new LockTimeoutError(key);
+    }
     return async () => {
       await ledger.update((record) => record && { record: revised(record, { running: undefined }) });
       await loop.wake();
@@ -148,10 +150,11 @@ export class LockTester {
 
   private loop(key: string) {
     const loop = this.scheduler.loops.get(key);
-    if (!loop)
+    if (!loop) {
       throw new LockConfigError(
         `This app has no job ${quote(key)}; it needs ScheduleModule.forRoot() and app.init()`,
       );
+    }
     return loop;
   }
 }

@@ -121,8 +121,9 @@ export const commands: Record<string, Command> = {
     summary: "Drop a retired job's record and history (asks first)",
     async run(context, key) {
       await context.jobs.history(key, { limit: 1 });
-      if (!(await context.confirm(`Drop the record, pause and history of job ${quote(key)}?`)))
+      if (!(await context.confirm(`Drop the record, pause and history of job ${quote(key)}?`))) {
         return declined;
+      }
       await context.jobs.forget(key);
       return done(key, 'is forgotten');
     },
@@ -137,18 +138,20 @@ export const commands: Record<string, Command> = {
           (await context.locks.list()).filter((lock) => lock.key === key).map(({ holder }) => holder),
         ),
       ];
-      if (!holders.length)
+      if (!holders.length) {
         return {
           json: { key, released: 0 },
           text: `Nobody holds the lock ${quote(key)}. A job is not a lock: see status.`,
           problem: true,
         };
+      }
       if (
         !(await context.confirm(
           `Take ${quote(key)} from ${holders.map(quote).join(', ')}? Work there may go on until its next renewal.`,
         ))
-      )
+      ) {
         return declined;
+      }
       // Only from those named: the lock may have changed hands during the question.
       let released = 0;
       for (const holder of holders) released += await context.locks.forceRelease(key, holder);

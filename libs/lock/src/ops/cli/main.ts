@@ -36,8 +36,9 @@ const options = {
 } as const;
 
 async function ask(question: string): Promise<boolean> {
-  if (!process.stdin.isTTY)
+  if (!process.stdin.isTTY) {
     throw new LockConfigError('This command asks first, and there is no terminal: add --yes');
+  }
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
   const answer = await terminal.question(`${question} [y/N] `).catch(() => '');
   terminal.close();
@@ -62,18 +63,21 @@ async function main(): Promise<number> {
     return 0;
   }
 
-  if (!Object.hasOwn(commands, name))
+  if (!Object.hasOwn(commands, name)) {
     throw new LockConfigError(`There is no command ${quote(name)}: see --help`);
+  }
   const command = commands[name];
-  if (rest.length !== (command.argument ? 1 : 0))
+  if (rest.length !== (command.argument ? 1 : 0)) {
     throw new LockConfigError(
       `${name} takes ${command.argument ? `one ${command.argument}` : 'no argument'}: see --help`,
     );
+  }
   const { prefix, target } = resolveSettings({ prefix: values.prefix });
-  if (target?.kind === 'memory')
+  if (target?.kind === 'memory') {
     throw new LockConfigError(
       "Set LOCK_URL to the app's store: memory: cannot be reached from outside its process",
     );
+  }
 
   const app = await openApp({ prefix });
   try {

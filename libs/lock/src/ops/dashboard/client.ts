@@ -44,9 +44,9 @@ export function client(): void {
       const old = parent.childNodes[index];
       if (!old) parent.append(child);
       else if (old.isEqualNode(child)) return;
-      else if (old.nodeName === child.nodeName && /^T[RD]$/.test(old.nodeName))
+      else if (old.nodeName === child.nodeName && /^T[RD]$/.test(old.nodeName)) {
         patch(old as Element, Array.from(child.childNodes));
-      else old.replaceWith(child);
+      } else old.replaceWith(child);
     });
     while (parent.childNodes.length > children.length) parent.lastChild!.remove();
   }
@@ -169,10 +169,11 @@ export function client(): void {
     byId('login').hidden = response.status !== 401;
     byId('content').hidden = response.status === 401;
     const body = await response.json();
-    if (!response.ok)
+    if (!response.ok) {
       throw new Error(
         response.status === 401 && !sessionStorage.getItem('exclusive-cron') ? '' : body.message,
       );
+    }
     return body;
   }
 

@@ -41,8 +41,9 @@ export class DashboardController {
     @Param('action') action: string,
     @Query('job') job: unknown,
   ): Promise<void> {
-    if (!text(job) || (action !== 'pause' && action !== 'resume' && action !== 'trigger'))
+    if (!text(job) || (action !== 'pause' && action !== 'resume' && action !== 'trigger')) {
       throw new NotFoundException();
+    }
     await this.jobs[action](text(job));
     this.reply(response, 'application/json', '{}');
   }

@@ -24,10 +24,12 @@ export class DashboardGuard implements CanActivate {
     const sent = headers['x-exclusive-cron'];
     const { origin, host, 'sec-fetch-site': site } = headers;
     const sameOrigin = site ? site === 'same-origin' : !origin || origin.replace(/^https?:\/\//, '') === host;
-    if (typeof sent !== 'string' || !sameOrigin)
+    if (typeof sent !== 'string' || !sameOrigin) {
       throw new ForbiddenException('Only the dashboard page may call this');
-    if (this.token && !timingSafeEqual(digest(sent), digest(this.token)))
+    }
+    if (this.token && !timingSafeEqual(digest(sent), digest(this.token))) {
       throw new UnauthorizedException('The token is wrong');
+    }
     return true;
   }
 }

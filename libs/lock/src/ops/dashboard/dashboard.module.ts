@@ -27,8 +27,9 @@ export interface DashboardOptions extends Pick<ModuleMetadata, 'imports'> {
 export class DashboardModule {
   static forRoot({ path = 'cron', guard, token: given, imports }: DashboardOptions = {}): DynamicModule {
     const token = given?.trim();
-    if (!guard && !token)
+    if (!guard && !token) {
       throw new LockConfigError('DashboardModule needs a guard or a token: it can pause and trigger jobs');
+    }
     if (token && !(token.length >= MIN_TOKEN_LENGTH && /^[!-~]+$/.test(token))) {
       throw new LockConfigError(
         `The dashboard's token must be at least ${MIN_TOKEN_LENGTH} ASCII characters, without spaces`,

@@ -26,8 +26,9 @@ export class PostgresConnection {
       return (await this.run(text, values)).rows;
     } catch (error) {
       this.strict ||= codeOf(error) === SERIALIZATION_FAILURE;
-      if (retries && (codeOf(error) === SERIALIZATION_FAILURE || codeOf(error) === DEADLOCK))
+      if (retries && (codeOf(error) === SERIALIZATION_FAILURE || codeOf(error) === DEADLOCK)) {
         return this.query(text, values, retries - 1);
+      }
       throw error;
     }
   }

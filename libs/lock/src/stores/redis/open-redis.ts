@@ -9,8 +9,8 @@ import { RedlockStore } from '../redlock/redlock.store.js';
 import { RedisConnection } from './redis-connection.js';
 import { RedisStore } from './redis.store.js';
 
-/** Part of the stored format. */
-const CLUSTER_SHARDS = 16;
+/** Hash tags whose slots are evenly spaced. Part of the stored format. */
+const CLUSTER_TAGS = [570, 750, 130, 310, 606, 426, 246, 520];
 const reconnectDelay = () => 100 + Math.random() * 100;
 
 export function openRedis({ target, redis, prefix, clock, storeTimeout }: Settings): LockStore[] {
@@ -30,10 +30,7 @@ export function openRedis({ target, redis, prefix, clock, storeTimeout }: Settin
     ];
   }
   const [connection] = connections;
-  return Array.from(
-    { length: connection.isCluster ? CLUSTER_SHARDS : 1 },
-    (_, shard) => new RedisStore(connection, prefix, shard),
-  );
+  return (connection.isCluster ? CLUSTER_TAGS : [0]).map((tag) => new RedisStore(connection, prefix, tag));
 }
 
 /** The app's client is copied, not used: its defaults resend and queue commands, and WAIT would block it. */

@@ -1,9 +1,11 @@
 import { type Cluster, Command, type Redis } from 'ioredis';
+import { setImmediate } from 'node:timers/promises';
 import { ignore } from '../../clock.js';
 import { messageOf } from '../../errors.js';
 import type { Script } from './scripts.js';
 
 const REPLICA_TIMEOUT = 500;
+const FORBIDDEN = /^(NOPERM|ERR unknown command|ERR .*not (allowed|supported))/i;
 
 export type Argument = string | number;
 
@@ -12,7 +14,9 @@ export class RedisConnection {
   private connecting?: Promise<unknown>;
   private lastError?: unknown;
   private subscriber?: Redis | Cluster;
+  private readonly waits = new Map<Redis, Promise<number | undefined>>();
   private waitForbidden = false;
+  private closed = false;
 
   constructor(private readonly client: Redis | Cluster) {
     client.on('error', (error) => (this.lastError = error));
@@ -48,15 +52,32 @@ export class RedisConnection {
     const reply = await write();
     if (this.waitForbidden || !granted(reply)) return reply;
     // WAIT covers only its own connection, and reports success on a fresh one.
-    if (!node || node !== this.nodeFor(key) || node.stream !== socket)
+    if (!node || node !== this.nodeFor(key) || node.stream !== socket) {
       throw new Error('the connection changed before a replica had the grant');
-    const replicas = await node.wait(1, REPLICA_TIMEOUT).catch((error: unknown) => {
-      if (!/^(NOPERM|ERR unknown command|ERR .*not (allowed|supported))/i.test(messageOf(error))) throw error;
-      this.waitForbidden = true;
-    });
-    if (replicas === 0 || node.stream !== socket)
+    }
+    const replicas = await this.acknowledged(node);
+    if (replicas === 0 || node.stream !== socket) {
       throw new Error(`no replica acknowledged the grant within ${REPLICA_TIMEOUT} ms`);
+    }
     return reply;
+  }
+
+  /** WAIT blocks the connection but covers every write before it, so the batches of one turn share one. */
+  private acknowledged(node: Redis): Promise<number | undefined> {
+    const wait =
+      this.waits.get(node) ??
+      setImmediate()
+        .then(() => {
+          this.waits.delete(node);
+          return node.wait(1, REPLICA_TIMEOUT);
+        })
+        .catch((error: unknown) => {
+          if (!FORBIDDEN.test(messageOf(error))) throw error;
+          this.waitForbidden = true;
+          return undefined;
+        });
+    this.waits.set(node, wait);
+    return wait;
   }
 
   nodeFor(key: string): Redis | undefined {
@@ -78,7 +99,10 @@ export class RedisConnection {
     subscriber.connect().catch(ignore);
   }
 
+  /** Every shard calls this. */
   close(): void {
+    if (this.closed) return;
+    this.closed = true;
     this.client.disconnect();
     this.subscriber?.disconnect();
   }

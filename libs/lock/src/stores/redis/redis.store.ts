@@ -40,9 +40,9 @@ export class RedisStore implements LockStore {
   constructor(
     private readonly connection: RedisConnection,
     prefix: string,
-    shard = 0,
+    tag = 0,
   ) {
-    this.base = `${prefix}:{${shard}}:`;
+    this.base = `${prefix}:{${tag}}:`;
     this.meta = `${this.base}meta`;
     this.held = `${this.base}held`;
     this.waiting = `${this.base}waiting`;
@@ -121,8 +121,9 @@ export class RedisStore implements LockStore {
 
   async swap(requests: SwapRequest[], restoring: boolean) {
     const args: Argument[] = [restoring ? 'restoring' : ''];
-    for (const { key, expected, next, ttl, log, keep } of requests)
+    for (const { key, expected, next, ttl, log, keep } of requests) {
       args.push(key, expected ?? '', next ?? '', ttl ?? '', log.length ? JSON.stringify(log) : '', keep);
+    }
     const claims = (reply: (number | Stamped)[]) =>
       !restoring && reply.some((answer, index) => typeof answer === 'number' && requests[index].ttl);
     const reply = await this.grant(

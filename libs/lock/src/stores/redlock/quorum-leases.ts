@@ -61,8 +61,9 @@ export class QuorumLeases implements LeaseStore {
     // Spread a lease that a bare majority holds, so that it survives the loss of one of those nodes.
     for (const [node, reply] of missing) {
       const absent = requests.filter((_, index) => answers[index] === true && reply[index] === false);
-      if (absent.length)
+      if (absent.length) {
         node.acquire(absent.map(({ key, owner, ttl }) => ({ key, owner, ttl }))).catch(ignore);
+      }
     }
     return answers;
   }

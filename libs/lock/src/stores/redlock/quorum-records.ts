@@ -94,8 +94,9 @@ export class QuorumRecords implements RecordStore {
               append: value.log,
               keep: swap.keep,
             })
-          )
+          ) {
             return { swapped: true, value: next, expiresIn: ttl };
+          }
         }
       }
       // The first refusal usually means only that this proposer's round number was behind.
@@ -111,8 +112,9 @@ export class QuorumRecords implements RecordStore {
   /** The agreeing votes, if they are a majority. */
   private async propose(question: Question): Promise<Vote[] | undefined> {
     const votes = await this.questions.add(question);
-    for (const { promised } of votes)
+    for (const { promised } of votes) {
       this.round = Math.max(this.round, Number(promised.slice(0, ROUND_DIGITS)));
+    }
     const agreed = votes.filter(({ promised }) => promised === question.ballot);
     return agreed.length >= this.quorum.majority ? agreed : undefined;
   }

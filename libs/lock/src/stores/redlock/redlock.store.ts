@@ -32,10 +32,11 @@ export class RedlockStore extends QuorumLeases implements LockStore {
     const graces = await this.quorum.ask((_, index) => beats[index], sound);
 
     const servers = this.nodes.map(({ server }) => server).filter(Boolean);
-    if (new Set(servers).size < servers.length)
+    if (new Set(servers).size < servers.length) {
       throw new LockConfigError(
         'Two nodes of the quorum are the same Redis server: they must be independent',
       );
+    }
     const times = this.times();
     return {
       now: times[(times.length - 1) >> 1],

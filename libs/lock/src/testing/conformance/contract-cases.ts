@@ -102,8 +102,9 @@ export const contractCases: Cases = {
   async 'a log is bounded, grows only with a successful swap, and goes with its record'(rig) {
     const { swap, store } = await open(rig, 'logged');
     const log = async () => ((await store.logs([{ key: 'logged', limit: 100 }]))[0] as string[]).sort();
-    for (let step = 0; step < 9; step++)
+    for (let step = 0; step < 9; step++) {
       await swap(step ? `body-${step - 1}` : null, `body-${step}`, { log: [`entry-${step}`] });
+    }
     await swap('wrong', 'body', { log: ['entry-refused'] });
     assert.deepEqual((await log()).slice(-3), ['entry-6', 'entry-7', 'entry-8']);
     assert.ok((await log()).length <= 4);
