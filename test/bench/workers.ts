@@ -16,7 +16,10 @@ export async function startWorker() {
   };
   await answer();
   return {
-    ask: (task, args = {}) => child.send({ task, ...args }) && answer(),
+    ask(task, args = {}) {
+      child.send({ task, ...args });
+      return answer();
+    },
     stop: () => child.kill('SIGKILL') && exited,
   };
 }

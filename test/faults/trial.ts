@@ -108,7 +108,7 @@ export async function trial({ store: name, seed, seconds, spec = {}, only, stopA
     }
     violations.push(
       ...findViolations(fleet.notes),
-      ...fleet.casualties.map((casualty) => `crash: ${casualty.name} exited with ${casualty.code}`),
+      ...fleet.casualties.map((casualty) => `crash: ${JSON.stringify(casualty)}`),
     );
     const holds = new Set(fleet.of('write').map(({ key, token }) => `${key} ${token}`)).size;
     return { faults, ticks, runs: fleet.of('start').length, holds, violations, notes: fleet.notes };

@@ -6,7 +6,7 @@ const sections = new Scope<CriticalSection>();
 
 /** One `withLock` body. Calls nested in it that need its keys share its lock, one at a time. */
 export class CriticalSection {
-  private open = true;
+  open = true;
   /** Settles when the nested calls so far have ended. */
   private nested?: Promise<unknown>;
 
@@ -15,7 +15,7 @@ export class CriticalSection {
     readonly keys: string[],
     readonly handle: LockHandle,
     // Never one that has ended, or a timer that takes the lock again and again would build an endless chain.
-    private readonly outer: CriticalSection | undefined = CriticalSection.current,
+    readonly outer: CriticalSection | undefined = CriticalSection.current,
   ) {}
 
   static get current(): CriticalSection | undefined {

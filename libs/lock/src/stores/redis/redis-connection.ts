@@ -1,11 +1,9 @@
 import { type Cluster, Command, type Redis } from 'ioredis';
-import { setImmediate } from 'node:timers/promises';
 import { ignore } from '../../clock.js';
 import { messageOf } from '../../errors.js';
 import type { Script } from './scripts.js';
 
 const REPLICA_TIMEOUT = 500;
-const FORBIDDEN = /^(NOPERM|ERR unknown command|ERR .*not (allowed|supported))/i;
 
 export type Argument = string | number;
 
@@ -14,7 +12,6 @@ export class RedisConnection {
   private connecting?: Promise<unknown>;
   private lastError?: unknown;
   private subscriber?: Redis | Cluster;
-  private readonly waits = new Map<Redis, Promise<number | undefined>>();
   private waitForbidden = false;
   private closed = false;
 
@@ -52,32 +49,15 @@ export class RedisConnection {
     const reply = await write();
     if (this.waitForbidden || !granted(reply)) return reply;
     // WAIT covers only its own connection, and reports success on a fresh one.
-    if (!node || node !== this.nodeFor(key) || node.stream !== socket) {
+    if (!node || node !== this.nodeFor(key) || node.stream !== socket)
       throw new Error('the connection changed before a replica had the grant');
-    }
-    const replicas = await this.acknowledged(node);
-    if (replicas === 0 || node.stream !== socket) {
+    const replicas = await node.wait(1, REPLICA_TIMEOUT).catch((error: unknown) => {
+      if (!/^(NOPERM|ERR unknown command|ERR .*not (allowed|supported))/i.test(messageOf(error))) throw error;
+      this.waitForbidden = true;
+    });
+    if (replicas === 0 || node.stream !== socket)
       throw new Error(`no replica acknowledged the grant within ${REPLICA_TIMEOUT} ms`);
-    }
     return reply;
-  }
-
-  /** WAIT blocks the connection but covers every write before it, so the batches of one turn share one. */
-  private acknowledged(node: Redis): Promise<number | undefined> {
-    const wait =
-      this.waits.get(node) ??
-      setImmediate()
-        .then(() => {
-          this.waits.delete(node);
-          return node.wait(1, REPLICA_TIMEOUT);
-        })
-        .catch((error: unknown) => {
-          if (!FORBIDDEN.test(messageOf(error))) throw error;
-          this.waitForbidden = true;
-          return undefined;
-        });
-    this.waits.set(node, wait);
-    return wait;
   }
 
   nodeFor(key: string): Redis | undefined {
