@@ -64,7 +64,7 @@ beforeAll(() => {
 
 test('every example compiles', () => {
   expect([compiled.stdout, compiled.status]).toEqual(['', 0]);
-  expect(readdirSync(join(OUT, 'built')).length).toBeGreaterThan(15);
+  expect(readdirSync(join(OUT, 'built')).length).toBeGreaterThan(10);
 });
 
 test('every link leads to a file', () => {

@@ -76,8 +76,8 @@ export function ensureProgram(name: ProgramName): Program {
   const failures: string[] = [];
   for (const fetcher of fetchers) {
     if (!fetcher || findProgram(name)) continue;
-    console.error(
-      `${name} is not installed: fetching it with ${fetcher.tool}${fetcher.tool === 'brew' ? '' : ` into .servers/${name}`}`,
+    process.stderr.write(
+      `${name} is not installed: fetching it with ${fetcher.tool}${fetcher.tool === 'brew' ? '' : ` into .servers/${name}`}\n`,
     );
     try {
       fetcher.fetch();

@@ -60,6 +60,18 @@ describe('ticks', () => {
     expect([...b.said('warn'), ...b.said('error')]).toEqual([]);
   });
 
+  test('a tick costs a loser one round trip and the winner two', async () => {
+    const { world, join, runs } = fleet({ ttl: '30s', body: (_, world) => world.sleep(5) });
+    const instances = { a: await join('a'), b: await join('b'), c: await join('c') };
+    await world.advance(15_000);
+    instances.a.leave();
+    for (const { link } of Object.values(instances)) link.calls = [];
+    await world.advance(10_000);
+    const trips = (name) => instances[name].link.calls.filter((call) => call.includes('job:job')).length;
+    expect(runs.map(({ by }) => by)).toEqual(['a', 'b']);
+    expect([trips('b'), trips('c')]).toEqual([2, 1]);
+  });
+
   test('timers that fire 1 ms early and 900 ms late mean the same tick', async () => {
     const { world, join, runs } = fleet();
     const [early, late] = [await join('early'), await join('late')];

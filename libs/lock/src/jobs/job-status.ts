@@ -26,7 +26,7 @@ export interface JobStatus {
   nextTick?: Date;
   /** A tick is well past due and no instance has dealt with it. */
   overdue: boolean;
-  /** The newest entry of its history. */
+  /** The newest entry of its history that has ended. */
   last?: HistoryEntry;
   /** When it last succeeded, if that is among the entries read. */
   lastSuccess?: Date;
@@ -88,7 +88,7 @@ export function statusOf(
     holder,
     nextTick: nextTick < Infinity ? new Date(nextTick) : undefined,
     overdue: !record.paused && !holder && owed + SETTLE < now,
-    last: history[0],
+    last: history.find(({ outcome }) => outcome !== 'running'),
     lastSuccess: history.find(({ outcome }) => outcome === 'succeeded')?.endedAt,
   };
 }

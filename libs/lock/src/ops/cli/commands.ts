@@ -61,7 +61,7 @@ export const commands: Record<string, Command> = {
     argument: 'job',
     summary: 'Its ticks, newest first',
     async run({ jobs, limit }, key) {
-      const entries = await jobs.history(key, { limit: limit as unknown as number });
+      const entries = await jobs.history(key, { limit: Number(limit) });
       const rows = entries.map(
         ({ scheduledAt, until, outcome, instance, attempt, startedAt, endedAt, manual, guarded, error }) => ({
           tick: scheduledAt,

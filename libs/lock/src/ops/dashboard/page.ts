@@ -29,6 +29,7 @@ button { cursor: pointer; } :focus-visible { outline: 2px solid light-dark(#175c
 .name { overflow-wrap: anywhere; } .axis { display: flex; justify-content: space-between; font-size: 12px; }
 .lane { position: relative; height: 24px; background: var(--page); border-radius: 4px; overflow: hidden; }
 .bar { position: absolute; top: 3px; height: 18px; min-width: 5px; padding: 0; border: 0; border-radius: 2px; background: var(--tone); }
+.bar.failed, .bar.timed-out, .bar.interrupted, .bar.lease-lost { z-index: 1; }
 .bar.missed, .bar.store-down, .bar.overlap, .bar.paused { background: repeating-linear-gradient(45deg, var(--tone) 0 3px, transparent 3px 5px); }
 dialog { width: min(960px, 88vw); background: var(--card); color: inherit; border: 1px solid var(--line); border-radius: 8px; }
 dialog::backdrop { background: #0008; }`;
