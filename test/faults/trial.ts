@@ -110,7 +110,7 @@ export async function trial({ store: name, seed, seconds, spec = {}, only, stopA
       ...findViolations(fleet.notes),
       ...fleet.casualties.map((casualty) => `crash: ${JSON.stringify(casualty)}`),
     );
-    const holds = new Set(fleet.of('write').map(({ key, token }) => `${key} ${token}`)).size;
+    const holds = new Set(fleet.of('write').map(({ key, token }) => [key, token].join())).size;
     return { faults, ticks, runs: fleet.of('start').length, holds, violations, notes: fleet.notes };
   } finally {
     await fleet.close();

@@ -183,6 +183,22 @@ describe('a quorum', () => {
     expect((await retried(locks)).fencingToken).toBeGreaterThan(first.fencingToken);
   });
 
+  test('a stale key on the nearest node blocks nothing, and a lease spreads to the slowest', async () => {
+    const { url, nodes } = later(await startRedisNodes(3));
+    const slow = later(await Link.to(nodes[2].port));
+    const { locks } = await boot({ url: slow.through(url) });
+    slow.delay = 2;
+    await nodes[0].call('SET', 'lock:{0}:lock:stale', 'gone');
+    await retried(locks, 'stale');
+
+    const lock = await locks.acquire('key', 1500);
+    await until(() => nodes[2].call('DEL', 'lock:{0}:lock:key'));
+    await until(() => nodes[2].call('EXISTS', 'lock:{0}:lock:key'));
+    await nodes[0].kill();
+    await sleep(1600);
+    expect(await lock.release()).toBe(true);
+  });
+
   test('one server under two addresses fails the boot', async () => {
     const { url, nodes } = later(await startRedisNodes(2));
     const alias = later(await Link.to(nodes[0].port));
@@ -190,9 +206,16 @@ describe('a quorum', () => {
   });
 });
 
-test('keys spread over the nodes of a Cluster', async () => {
+test('keys spread over the nodes of a Cluster, and a waiter listens for its turn', async () => {
   const { url, nodes } = later(await startCluster({}, 0));
   const { locks } = await boot({ url });
   await Promise.all(Array.from({ length: 300 }, (_, index) => locks.acquire(`{same}:${index}`, '5s')));
   for (const node of nodes) expect((await node.call('KEYS', '*same*')).length).toBeGreaterThan(50);
+
+  const subscribers = async () =>
+    (await Promise.all(nodes.map((node) => node.call('PUBSUB', 'CHANNELS')))).flat();
+  await expect(locks.acquire('{same}:0', '5s', { wait: 50 })).rejects.toThrow('still held');
+  await until(async () => (await subscribers()).join() === 'lock:wake');
+  for (const node of nodes) await node.call('CLIENT', 'KILL', 'TYPE', 'pubsub');
+  await until(async () => (await subscribers()).join() === 'lock:wake');
 });

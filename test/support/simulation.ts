@@ -12,7 +12,7 @@ export function network(target, clock, link) {
       return async (...args) => {
         const { mode, delay = () => 300 } = link;
         link.calls?.push(JSON.stringify(args));
-        if (mode === 'down') throw new Error('unreachable');
+        if (mode === 'down' || name === link.refuses) throw new Error('unreachable');
         if (mode === 'lose-request') return new Promise(() => {});
         if (mode === 'slow') await wait(delay());
         const reply = await target[name](...args);

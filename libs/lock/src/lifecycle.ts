@@ -72,6 +72,8 @@ export class Lifecycle {
     this.scheduler.runner.abortAll();
     this.locks.abortAll();
     await this.stores.close();
+    // Calls that were in flight may have become holders or waiters meanwhile.
+    this.locks.abortAll();
   }
 
   private instances() {

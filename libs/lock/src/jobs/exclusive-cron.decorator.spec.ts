@@ -3,7 +3,7 @@ import { Injectable, Module, Scope, SetMetadata, UseInterceptors } from '@nestjs
 import { APP_GUARD, APP_INTERCEPTOR } from '@nestjs/core';
 import { Cron, Interval, ScheduleModule, SchedulerRegistry } from '@nestjs/schedule';
 import { CronTime } from 'cron';
-import { tap } from 'rxjs';
+import { tap, throwError } from 'rxjs';
 import { boot, gate } from '../../../../test/support/fixtures.js';
 import { currentRun, ExclusiveCron, LockModule } from '../index.js';
 import { LockTester, LockTestingModule } from '../testing/index.js';
@@ -245,6 +245,23 @@ test("the user's interceptors wrap the winner's body, a replacement wraps every 
   await tester.fireTick('job');
   expect(calls).toEqual(['attempt cron Service.run', 'skipped']);
   expect(said('warn')).toEqual([]);
+});
+
+test('an interceptor that gives up early does not free the job under its body', async () => {
+  const impatient = {
+    intercept(_context, next) {
+      next.handle().subscribe();
+      return throwError(() => new Error('gave up'));
+    },
+  };
+  const Service = job(everyMinute(), exclusive(), UseInterceptors(impatient));
+  const { app, tester, events } = await start([Service]);
+  const done = gate();
+  app.get(Service).work = () => done.opened;
+  await tester.advance('2m');
+  done.open();
+  await tester.advance('1s');
+  expect(events.map(({ status }) => status)).toEqual(['started', 'skipped', 'failed']);
 });
 
 test('a shutdown waits for the run, and aborts it when its time is up', async () => {

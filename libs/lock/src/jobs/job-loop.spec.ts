@@ -299,6 +299,17 @@ describe('while the store is down', () => {
     ]);
   });
 
+  test('a store that answers heartbeats but refuses writes is not hammered', async () => {
+    const { world, join, ticks } = fleet();
+    const a = await join('a');
+    Object.assign(a.link, { refuses: 'swap', calls: [] });
+    await world.advance(14_000);
+    expect(a.link.calls.length).toBeLessThan(150);
+    a.link.refuses = undefined;
+    await world.advance(1000);
+    expect(ticks()).toEqual([10]);
+  });
+
   test('a tick is kept although the run before it could not say that it had ended', async () => {
     const done = gate();
     const { world, join, ticks } = fleet({ ttl: '1m', body: () => done.opened });

@@ -142,9 +142,16 @@ export class JobRunner {
     const interceptors = job.interceptors.length
       ? [...this.aroundBodies, ...job.interceptors]
       : this.aroundBodies;
+    const bodies: Promise<unknown>[] = [];
+    const enter = () => bodies[bodies.push((async () => body(run))()) - 1];
     const result = this.work.track(
       runScope
-        .run(context, () => intercept(interceptors, job.handler, run, () => body(run)))
+        // An interceptor such as timeout() can end before the body does, and the lease must outlast the body.
+        .run(context, () =>
+          interceptors.length
+            ? intercept(interceptors, job.handler, run, enter).finally(() => Promise.allSettled(bodies))
+            : body(run),
+        )
         .then(
           (value) => settle(false, value),
           (error: unknown) => settle(true, error),

@@ -26,8 +26,9 @@ export async function reconcile(
   ) {
     const now = ledger.link.time.now();
     const step = decide(record, fresh && ledger.expiresIn <= 0, now, policy, local);
-    if ('wakeAt' in step && fresh)
+    if ('wakeAt' in step && fresh) {
       return { wakeAt: Math.min(step.wakeAt, nextWatch(ledger, local, step.wakeAt, now)) };
+    }
     local.arrivedAt = Math.min(local.arrivedAt, now);
     if ('wakeAt' in step) {
       await ledger.read();

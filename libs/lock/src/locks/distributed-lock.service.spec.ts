@@ -44,6 +44,23 @@ describe('locks', () => {
     await expect(lock.extend('1s')).rejects.toMatchObject({ reason: 'expired' });
   });
 
+  test('a shorter extend in the same turn does not undercut a longer one', async () => {
+    const { locks, tester } = await start();
+    const lock = await locks.acquire('key', '10s', { renew: false });
+    await Promise.all([lock.extend('1h'), lock.extend('5s')]);
+    await tester.advance('30m');
+    lock.assertHeld();
+    expect(await locks.tryAcquire('key', '1s')).toBeNull();
+  });
+
+  test('a nested call for more keys is told when the outer key is lost', async () => {
+    const { locks, tester } = await start();
+    const inner = (lock) => tester.loseLease('a').then(() => lock.signal.reason);
+    expect(await locks.withLock('a', '1s', () => locks.withLock(['a', 'b'], '1s', inner))).toMatchObject({
+      key: 'a',
+    });
+  });
+
   test('a wait ends with its signal or its time, and says which', async () => {
     const { locks, tester } = await start();
     const release = await tester.holdLock('key');
@@ -222,6 +239,7 @@ describe('@WithLock', () => {
     };
     await tester.holdLock('order:2');
     expect(await get(1)).toBe('200 1');
+    expect(await get('a%00b')).toMatch(/^400 .*lock key/);
     expect(await get(2)).toBe(
       '409 {"statusCode":409,"code":"LOCK_TIMEOUT","message":"The resource is busy"}',
     );

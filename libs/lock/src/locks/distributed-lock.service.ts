@@ -16,6 +16,7 @@ import { Stores, type StoreStatus } from '../stores/stores.js';
 import { CriticalSection } from './critical-section.js';
 import { EventChannel } from './event-channel.js';
 import { LeaseDesk } from './lease-desk.js';
+import { LeaseGroup } from './lease-group.js';
 import type { Lease } from './lease.js';
 import type { LockEvent } from './lock-event.js';
 import type { LockHandle, LockKey } from './lock-handle.js';
@@ -81,11 +82,12 @@ export class DistributedLockService {
     const outer = CriticalSection.holding(this, plan.keys);
     if (outer) {
       const missing = plan.keys.filter((one) => !outer.keys.includes(one));
-      return await outer.reenter(
-        missing.length
-          ? () => this.withLock(missing, ttl, body, options)
-          : (body as (lock: LockHandle) => never),
-      );
+      if (!missing.length) return await outer.reenter(body);
+      const withBoth = (inner: LockHandle) => {
+        outer.handle.assertHeld();
+        return body(new LeaseGroup(key, inner.fencingToken, [outer.handle, inner]));
+      };
+      return await outer.reenter(() => this.withLock(missing, ttl, withBoth, options));
     }
 
     const lock = (await this.#take(plan, true))!;

@@ -17,13 +17,13 @@ class Grant implements AcquireRequest, Keeper {
     readonly link: StoreLink | undefined,
     readonly key: string,
     readonly owner: string,
-    public ttl: number,
+    readonly ttl: number,
     readonly waiter?: AcquireRequest['waiter'],
   ) {}
 
   renew(ttl: number): Promise<boolean> {
-    this.ttl = ttl;
-    return this.link?.renewals.add(this) ?? Promise.resolve(true);
+    const request = ttl === this.ttl ? this : { key: this.key, owner: this.owner, ttl };
+    return this.link?.renewals.add(request) ?? Promise.resolve(true);
   }
 
   release(): Promise<boolean> {

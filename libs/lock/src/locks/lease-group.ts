@@ -1,19 +1,19 @@
 import type { Duration } from '../config/duration.js';
-import type { Lease } from './lease.js';
 import type { LockHandle, LockKey } from './lock-handle.js';
 
 /** Several keys under one handle. Losing one loses all. */
 export class LeaseGroup implements LockHandle {
-  readonly guarded = true;
-  readonly #leases: Lease[];
+  readonly guarded: boolean;
+  readonly #leases: LockHandle[];
   #controller?: AbortController;
 
   constructor(
     readonly key: LockKey,
     readonly fencingToken: number,
-    leases: Lease[],
+    leases: LockHandle[],
   ) {
     this.#leases = leases;
+    this.guarded = leases.every((lease) => lease.guarded);
   }
 
   get signal(): AbortSignal {

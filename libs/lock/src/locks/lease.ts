@@ -115,7 +115,7 @@ export class Lease implements LockHandle {
   putBack(): void {
     if (this.ended) return;
     const remaining = Math.ceil((this.#trustedUntil - this.#clock.monotonic()) / 0.99) + 2;
-    this.#renew(this.renews ? this.#ttl : remaining).catch(ignore);
+    this.#renew(Math.max(this.renews ? this.#ttl : 0, remaining)).catch(ignore);
   }
 
   /** Sets the timer for the next renewal before asking, so that a renewal that goes well needs no second one. */

@@ -1,6 +1,6 @@
-import { Inject } from '@nestjs/common';
+import { BadRequestException, Inject } from '@nestjs/common';
 import { type Duration, parseDuration } from '../config/duration.js';
-import { validate } from '../config/rules.js';
+import { checkKey, MAX_KEY_LENGTH, validate } from '../config/rules.js';
 import { LockConfigError } from '../errors.js';
 import { CriticalSection } from './critical-section.js';
 import { DistributedLockService } from './distributed-lock.service.js';
@@ -40,7 +40,7 @@ export function WithLock<Args extends unknown[] = unknown[]>(
           const locks = this[LOCKS];
           if (locks) {
             return locks.withLock(
-              typeof key === 'function' ? key(...(args as Args)) : key,
+              typeof key === 'function' ? fromArguments(key(...(args as Args))) : key,
               ttl,
               () => method.apply(this, args),
               options,
@@ -53,6 +53,19 @@ export function WithLock<Args extends unknown[] = unknown[]>(
         },
     );
   };
+}
+
+/** Text that cannot be a key comes from the caller, so in an HTTP handler it is a 400 and no fault of the server. */
+function fromArguments(key: LockKey): LockKey {
+  try {
+    for (const one of [key].flat()) if (typeof one === 'string') checkKey(one);
+    return key;
+  } catch (cause) {
+    throw new BadRequestException(
+      `The arguments make a lock key that is empty, malformed or over ${MAX_KEY_LENGTH} characters`,
+      { cause },
+    );
+  }
 }
 
 /** For providers that a factory made: Nest injects no properties into those. */

@@ -6,6 +6,7 @@ import { Batcher, MAX_QUEUED } from './batcher.js';
 import {
   type AcquireRequest,
   type Answers,
+  type Heartbeat,
   type LeaseRequest,
   type LockStore,
   recovering,
@@ -56,6 +57,7 @@ export class StoreLink extends EventEmitter<LinkEvents> {
   /** Leases that may exist but have no holder, each with the time by which it has expired anyway. */
   private readonly orphans = new Map<LeaseRequest, number>();
   private graceUntil = 0;
+  private nextEarlyBeat = 0;
   private starting?: Promise<void>;
   started = false;
   closed = false;
@@ -133,7 +135,11 @@ export class StoreLink extends EventEmitter<LinkEvents> {
     const late = () => Promise.reject(new Error(`no answer within ${this.timeout} ms`));
     return within(this.clock, this.timeout, operation(), late).catch((error: unknown) => {
       // The cause may be a new epoch, and the sooner that is known the more can be put back.
-      if (!this.outage) void this.beat();
+      // Not after every failure: a good heartbeat makes callers try again, and the two would chase each other.
+      if (!this.outage && this.clock.monotonic() >= this.nextEarlyBeat) {
+        this.nextEarlyBeat = this.clock.monotonic() + HEARTBEAT_WHILE_DOWN;
+        void this.beat();
+      }
       if (error instanceof LockConfigError) this.misconfigured = error;
       throw LockStoreUnavailableError.from(error);
     });
@@ -154,12 +160,25 @@ export class StoreLink extends EventEmitter<LinkEvents> {
     }));
   }
 
+  /** Also for an answer that comes too late: the store has taken the new epoch, and lets calls through under it. */
+  private noteEpoch(beat: Heartbeat): Heartbeat {
+    const forgot = this.epoch !== undefined && this.epoch !== beat.epoch;
+    this.epoch = beat.epoch;
+    if (forgot && !this.closed) {
+      this.timed(() => this.store.raiseTokens(this.highestToken)).catch(ignore);
+      this.emit('forgot');
+    }
+    return beat;
+  }
+
   private async listen(): Promise<void> {
     const sentAt = this.clock.monotonic();
     const wasDown = this.outage !== undefined;
     let beat;
     try {
-      beat = await this.breaker.execute(() => this.timed(() => this.store.heartbeat()));
+      beat = await this.breaker.execute(() =>
+        this.timed(() => this.store.heartbeat().then((answer) => this.noteEpoch(answer))),
+      );
     } catch (error) {
       if (this.closed) return;
       this.outage = LockStoreUnavailableError.from(error);
@@ -169,18 +188,12 @@ export class StoreLink extends EventEmitter<LinkEvents> {
     if (this.closed) return;
 
     const now = this.clock.monotonic();
-    const forgot = this.epoch !== undefined && this.epoch !== beat.epoch;
     const first = !this.time.measured;
     this.latency = now - sentAt;
     this.graceUntil = beat.grace > 0 ? now + beat.grace : 0;
-    this.epoch = beat.epoch;
     this.outage = undefined;
     this.emit('clock', this.time.measure(beat.now, sentAt), first);
     if (wasDown) this.emit('up');
-    if (forgot) {
-      this.timed(() => this.store.raiseTokens(this.highestToken)).catch(ignore);
-      this.emit('forgot');
-    }
     for (const [lease, expiry] of this.orphans) if (expiry > now) void this.release(lease, expiry);
     this.orphans.clear();
     if (!this.inGrace) this.emit('ready');

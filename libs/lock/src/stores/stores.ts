@@ -39,7 +39,7 @@ export class Stores {
       link.on('up', () => down() === 0 && this.logger.log(`The lock store is back [${this.name}]`));
       link.on('forgot', () =>
         this.logger.warn(
-          `The lock store restarted or lost data; putting back what this instance knows [${this.name}]`,
+          `The lock store restarted or lost data; it grants nothing for up to 2 s while instances put back what they know [${this.name}]`,
         ),
       );
     }
@@ -60,7 +60,7 @@ export class Stores {
     for (let index = 0; index < key.length; index++) {
       hash = Math.imul(hash ^ key.charCodeAt(index), 0x01000193);
     }
-    return this.links[(hash >>> 16) % this.links.length];
+    return this.links[((hash ^ (hash >>> 16)) >>> 0) % this.links.length];
   }
 
   async start(): Promise<void> {

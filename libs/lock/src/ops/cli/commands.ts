@@ -46,7 +46,7 @@ export const commands: Record<string, Command> = {
           'last outcome': job.last?.outcome,
           'last tick': job.last?.until ?? job.last?.scheduledAt,
           instance: job.holder ?? job.last?.instance,
-          'next tick': job.nextTick,
+          'next tick': job.paused ? undefined : job.nextTick,
           schedule: scheduleInWords(job.schedule),
         }));
       return {

@@ -25,7 +25,9 @@ export class DashboardGuard implements CanActivate {
     const { origin, host, 'sec-fetch-site': site } = headers;
     const sameOrigin = site ? site === 'same-origin' : !origin || origin.replace(/^https?:\/\//, '') === host;
     if (typeof sent !== 'string' || !sameOrigin) {
-      throw new ForbiddenException('Only the dashboard page may call this');
+      throw new ForbiddenException(
+        'Only the dashboard page may call this; for scripts there is exclusive-cron --json',
+      );
     }
     if (this.token && !timingSafeEqual(digest(sent), digest(this.token))) {
       throw new UnauthorizedException('The token is wrong');

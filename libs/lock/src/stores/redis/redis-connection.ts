@@ -11,7 +11,7 @@ export type Argument = string | number;
 export class RedisConnection {
   private connecting?: Promise<unknown>;
   private lastError?: unknown;
-  private subscriber?: Redis | Cluster;
+  private subscriber?: Redis;
   private waitForbidden = false;
   private closed = false;
 
@@ -49,14 +49,16 @@ export class RedisConnection {
     const reply = await write();
     if (this.waitForbidden || !granted(reply)) return reply;
     // WAIT covers only its own connection, and reports success on a fresh one.
-    if (!node || node !== this.nodeFor(key) || node.stream !== socket)
+    if (!node || node !== this.nodeFor(key) || node.stream !== socket) {
       throw new Error('the connection changed before a replica had the grant');
+    }
     const replicas = await node.wait(1, REPLICA_TIMEOUT).catch((error: unknown) => {
       if (!/^(NOPERM|ERR unknown command|ERR .*not (allowed|supported))/i.test(messageOf(error))) throw error;
       this.waitForbidden = true;
     });
-    if (replicas === 0 || node.stream !== socket)
+    if (replicas === 0 || node.stream !== socket) {
       throw new Error(`no replica acknowledged the grant within ${REPLICA_TIMEOUT} ms`);
+    }
     return reply;
   }
 
@@ -68,11 +70,15 @@ export class RedisConnection {
     return cluster.nodes().find(({ options }) => `${options.host}:${options.port}` === primary);
   }
 
-  /** The first listener serves every shard: they share one channel. */
+  /**
+   * Call it again to reconnect. The shards share one channel, so one subscription serves them all. On Cluster it goes
+   * to a single node, which hears every message: ioredis's own subscriber reconnects in a tight loop during an outage.
+   */
   subscribe(channel: string, listener: (message: string) => void): void {
-    if (this.subscriber) return;
-    const subscriber = (this.subscriber = (this.client as Redis).duplicate());
-    subscriber.on('error', ignore);
+    const node = this.subscriber || this.closed ? undefined : this.nodeFor(channel);
+    if (!node) return;
+    const subscriber = (this.subscriber = node.duplicate({ lazyConnect: true, retryStrategy: null }));
+    subscriber.on('error', ignore).on('end', () => (this.subscriber = undefined));
     subscriber.on('message', (_channel: string, message: string) => listener(message));
     // Denied by an ACL, waiters still poll.
     subscriber.on('ready', () => void subscriber.subscribe(channel).catch(ignore));

@@ -35,6 +35,7 @@ export class RedisStore implements LockStore {
   private readonly waiting: string;
   private readonly channel: string;
   private epoch = '';
+  private wake?: (waiterId: string) => void;
   protected hasReplicas = false;
 
   constructor(
@@ -58,6 +59,7 @@ export class RedisStore implements LockStore {
     if (format !== String(FORMAT_VERSION)) throw newerFormat(format);
     this.epoch = epoch;
     this.server = server;
+    if (this.wake) this.onWake(this.wake);
     this.hasReplicas = replicas > 0;
     return { now: micros / 1000, epoch, grace };
   }
@@ -111,6 +113,7 @@ export class RedisStore implements LockStore {
   }
 
   onWake(listener: (waiterId: string) => void): void {
+    this.wake = listener;
     this.connection.subscribe(this.channel, listener);
   }
 

@@ -3,6 +3,9 @@ import type { AcquireRequest, HeldLease, LeaseRequest, LeaseStore, Refusal } fro
 import type { Quorum } from './quorum.js';
 import type { Voter } from './voter.js';
 
+/** How long a tie waits for the other nodes. A silent one must not delay everyone, so then it is undone and asked again. */
+const TIE_BREAK = 25;
+
 type Reply<T> = (T | Error)[];
 
 const isToken = (answer: unknown): answer is number => typeof answer === 'number';
@@ -21,8 +24,12 @@ export class QuorumLeases implements LeaseStore {
 
   async acquire(requests: AcquireRequest[]) {
     const { majority } = this.quorum;
-    // Waiting on a silent node to break a tie would let it delay everyone: a split is undone and asked again.
-    const replies = await this.quorum.ask((node) => node.acquire(requests));
+    const decided = (sofar: Reply<number | Refusal>[]) =>
+      requests.every((_, index) => {
+        const votes = count(sofar, index, isToken);
+        return votes >= majority || sofar.length - votes > this.quorum.nodes.length - majority;
+      });
+    const replies = await this.quorum.ask((node) => node.acquire(requests), decided, TIE_BREAK);
     const lost: AcquireRequest[] = [];
     let highest = 0;
     const answers = requests.map((request, index): number | Refusal => {
@@ -51,21 +58,19 @@ export class QuorumLeases implements LeaseStore {
     return answers;
   }
 
-  async renew(requests: LeaseRequest[]) {
-    const missing = new Map<Voter, Reply<boolean>>();
-    const answers = await this.tally(requests, async (node) => {
+  renew(requests: LeaseRequest[]) {
+    const verdicts: Promise<Reply<boolean>> = this.tally(requests, async (node) => {
       const reply = await node.renew(requests);
-      if (reply.includes(false)) missing.set(node, reply);
+      // Spread a lease that a bare majority holds, so that it survives the loss of one of those nodes.
+      const spread = async () => {
+        const held = await verdicts;
+        const absent = requests.filter((_, index) => held[index] === true && reply[index] === false);
+        if (absent.length) await node.acquire(absent.map(({ key, owner, ttl }) => ({ key, owner, ttl })));
+      };
+      if (reply.includes(false)) spread().catch(ignore);
       return reply;
     });
-    // Spread a lease that a bare majority holds, so that it survives the loss of one of those nodes.
-    for (const [node, reply] of missing) {
-      const absent = requests.filter((_, index) => answers[index] === true && reply[index] === false);
-      if (absent.length) {
-        node.acquire(absent.map(({ key, owner, ttl }) => ({ key, owner, ttl }))).catch(ignore);
-      }
-    }
-    return answers;
+    return verdicts;
   }
 
   release(requests: Omit<LeaseRequest, 'ttl'>[]) {
