@@ -85,7 +85,7 @@ test('frozen past its TTL, a body that calls assertHeld writes nothing more and 
   await fleet.next('end');
   const resumed = monotonic();
   fleet.signal(frozen.by, 'SIGCONT');
-  expect(await fleet.next('lease-lost')).toMatchObject({ by: frozen.by, tick: frozen.tick });
+  expect(await until(() => fleet.of('lease-lost')[0])).toMatchObject({ by: frozen.by, tick: frozen.tick });
   await sleep(200);
   expect(fleet.of('write').filter(({ token, at }) => token === frozen.token && at > resumed)).toEqual([]);
   expect(other.token).toBeGreaterThan(frozen.token);

@@ -31,7 +31,7 @@ test('a lock is a key with a TTL, and once released leaves nothing of its own', 
 });
 
 test('a release while a renewal is in flight is no loss and leaves no key', async () => {
-  const { redis, link, locks } = await behindLink();
+  const { redis, link, locks } = await behindLink({ storeTimeout: '2s' });
   const events = [];
   locks.events.subscribe(({ type }) => events.push(type));
   const lock = await locks.acquire('key', 900);

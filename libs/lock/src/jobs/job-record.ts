@@ -71,7 +71,7 @@ export interface JobRecord {
 export const startOf = (claim: Claim): number => Math.floor(claim.token / 1000);
 
 /** Every field, in a fixed order: equal records are then equal text, and all have one shape for the compiler. */
-export function copyRecord({
+function copyRecord({
   rev,
   tick,
   source,

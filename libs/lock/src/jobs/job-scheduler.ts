@@ -13,7 +13,7 @@ import type { Job } from './job.js';
 import { Ledger } from './ledger.js';
 import { NoticeBoard, NOTICES } from './notice-board.js';
 
-export const MAX_JOBS = 50_000;
+const MAX_JOBS = 50_000;
 
 /** This instance's jobs, and what wakes them besides their ticks. */
 @Injectable()

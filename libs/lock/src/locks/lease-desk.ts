@@ -7,7 +7,7 @@ import type { Stores } from '../stores/stores.js';
 import { type Keeper, Lease, type LeaseTerms, trustedFor } from './lease.js';
 import { newOwner } from './owner.js';
 
-export const MAX_HELD = 200_000;
+const MAX_HELD = 200_000;
 const SPLIT_RETRIES = 3;
 
 /** A request for a lease that, once granted, keeps it. One object, because a process may hold very many. */

@@ -5,8 +5,8 @@ import { LockConfigError } from '../errors.js';
 import type { LeaseTerms } from './lease.js';
 import type { LockKey } from './lock-handle.js';
 
-export const MAX_KEYS = 1000;
-export const MAX_LIMIT = 1000;
+const MAX_KEYS = 1000;
+const MAX_LIMIT = 1000;
 const HOUR = 3_600_000;
 
 export interface LockOptions {

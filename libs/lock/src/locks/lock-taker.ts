@@ -10,7 +10,7 @@ import { type LockPlan, slotName } from './lock-plan.js';
 import { newOwner } from './owner.js';
 import { WaitingLine } from './waiting-line.js';
 
-export const MAX_WAITERS = 100_000;
+const MAX_WAITERS = 100_000;
 
 const slotsOf = (key: string, limit: number) =>
   Array.from({ length: limit }, (_, slot) => slotName(key, slot));
