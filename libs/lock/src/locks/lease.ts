@@ -1,5 +1,4 @@
-import type { Clock } from '../clock.js';
-import { ignore } from '../clock.js';
+import { type Clock, ignore } from '../clock.js';
 import { type Duration, parseDuration } from '../config/duration.js';
 import { LockLostError, type LossReason } from '../errors.js';
 import type { LockHandle, LockKey } from './lock-handle.js';
@@ -41,7 +40,7 @@ export class Lease implements LockHandle {
   #released = false;
   #controller?: AbortController;
 
-  /** Token 0 makes a lease that guards nothing, and so only `maxHold` ends it. */
+  /** Token 0 makes a lease that guards nothing, and so only `maxHold` or a fixed TTL ends it. */
   constructor(
     terms: LeaseTerms,
     readonly fencingToken: number,

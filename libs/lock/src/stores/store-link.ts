@@ -14,7 +14,7 @@ import {
 } from './lock-store.js';
 import { StoreClock } from './store-clock.js';
 
-export const HEARTBEAT = 500;
+const HEARTBEAT = 500;
 const HEARTBEAT_WHILE_DOWN = 200;
 
 interface LinkEvents {
