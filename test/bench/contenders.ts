@@ -86,6 +86,7 @@ export async function openContender(name, url, retry = 10) {
       semaphore: (key) => take(key, { limit: 5 }),
       withLock: (key) => locks.withLock(key, TTL, nothing),
       decorator: (key) => orders.update(key),
+      countHeld: async () => (await locks.list()).length,
     };
   }
   if (name === 'upsert and delete') {
@@ -104,8 +105,9 @@ export async function openContender(name, url, retry = 10) {
     };
   }
   const [library, pipelining] = name.split('+');
-  const peer = await PEERS[library](clients(url, Boolean(pipelining)), retry);
-  return { ...peer, decorator: peer.withLock };
+  const redis = clients(url, Boolean(pipelining));
+  const peer = await PEERS[library](redis, retry);
+  return { ...peer, decorator: peer.withLock, countHeld: async () => (await redis[0].keys('*')).length };
 }
 
 export const variants = (libraries = Object.keys(PEERS)) =>

@@ -125,9 +125,8 @@ export const lockRows = {
       const redis = await RedisServer.start();
       const [worker] = await startContender(name, redis.url);
       const result = await worker.ask('hold', { count, duration: holdFor * 1000 });
-      const lost = count - Number(/expires=(\d+)/.exec(await redis.call('INFO', 'keyspace'))?.[1] ?? 0);
       await Promise.all([worker.stop(), redis.stop()]);
-      return { ...result, lost };
+      return result;
     });
     report(
       { title: `100,000 locks held for ${holdFor} s: CPU`, unit: 's', goal: 2, lower: true, field: 'cpu' },

@@ -59,7 +59,7 @@ const tasks = {
     const began = process.cpuUsage();
     await sleep(duration);
     const { user, system } = process.cpuUsage(began);
-    return { bytes, cpu: (user + system) / 1e6 };
+    return { bytes, cpu: (user + system) / 1e6, lost: count - (await contender.countHeld()) };
   },
 
   schedule: ({ name, ...job }) =>

@@ -36,7 +36,12 @@ export const MUTANTS = {
   'no owner check': {
     finds: 'two holders',
     spec: () =>
-      mutate('owner', 'stores/redis/scripts.js', '  if owners[i] == owner then', '  if owners[i] then'),
+      mutate(
+        'owner',
+        'stores/redis/lease-scripts.js',
+        'if value and sub(value, 15) == owner then',
+        'if value then',
+      ),
   },
   'no local deadline': {
     finds: 'two holders',

@@ -119,7 +119,7 @@ test('a failover to a replica that lagged', async () => {
   const replica = later(await RedisServer.start({ config: [`replicaof 127.0.0.1 ${primary.port}`] }));
   // The replica gets the epoch and nothing after it.
   await (await boot({ url: primary.url })).app.close();
-  await until(async () => replica.call('EXISTS', 'lock:{0}:meta'));
+  await until(async () => replica.call('EXISTS', 'lock:{0}:leases'));
   await replica.call('REPLICAOF', 'NO', 'ONE');
   const address = later(await Link.to(primary.port));
   const store = { url: address.through(primary.url) };
@@ -136,7 +136,7 @@ test('quorum nodes restarted empty one by one', async () => {
   expect(await survives(group, harm)).toBe(1);
 });
 
-test('eviction under volatile-lru frees neither a job nor a lock that is still trusted', async () => {
+test('eviction under volatile-lru takes neither a job nor a lock', async () => {
   const redis = later(
     await RedisServer.start({ config: ['maxmemory 3mb', 'maxmemory-policy volatile-lru'] }),
   );
@@ -144,9 +144,8 @@ test('eviction under volatile-lru frees neither a job nor a lock that is still t
     const fill = "for i = 1, 40 do redis.call('SET', ARGV[1] .. i, string.rep('x', 100000), 'EX', 100) end";
     await until(async () => {
       await redis.call('EVAL', fill, 0, String(Math.random())).catch(() => {});
-      return !(await redis.call('EXISTS', 'lock:{0}:lock:lock'));
+      return /evicted_keys:\d{3}/.test(await redis.call('INFO', 'stats'));
     });
   };
-  await survives(redis, harm);
-  expect(await redis.call('INFO', 'stats')).toMatch(/evicted_keys:[1-9]/);
+  expect(await survives(redis, harm)).toBe(1);
 });

@@ -8,6 +8,9 @@ import { Link } from '../support/proxy.js';
 import { sleep, until } from '../support/until.js';
 
 const UNAVAILABLE = { code: 'LOCK_STORE_UNAVAILABLE' };
+const LEASES = 'lock:{0}:leases';
+const leaseNames = async (redis, hash = LEASES) =>
+  (await redis.call('HKEYS', hash)).filter((name) => !name.startsWith('.'));
 const retried = (locks, key = 'key') => until(() => locks.tryAcquire(key, '5s').catch(() => null));
 
 async function behindLink(options = {}) {
@@ -16,18 +19,19 @@ async function behindLink(options = {}) {
   return { redis, link, ...(await boot({ url: link.through(redis.url), storeTimeout: 400, ...options })) };
 }
 
-test('a lock is a key with a TTL, and once released leaves nothing of its own', async () => {
+test('a lock is a stamp and an owner, and once released or expired leaves nothing of its own', async () => {
   const { redis, locks } = await behindLink({ instanceId: 'api-1' });
   const lock = await locks.acquire('key', '5s');
-  expect(await redis.call('GET', 'lock:{0}:lock:key')).toMatch(/^api-1#/);
-  expect(await redis.call('PTTL', 'lock:{0}:lock:key')).toBeGreaterThan(4000);
-  await Promise.all([
-    expect(locks.acquire('key', '5s', { wait: 50 })).rejects.toThrow('still held'),
-    locks.acquire('forgotten', 100, { renew: false }),
-  ]);
+  expect(await redis.call('HGET', LEASES, 'lock:key')).toMatch(/^\d{13} api-1#\S+$/);
+  expect((await locks.list())[0].expiresIn).toBeGreaterThan(4000);
+  await expect(locks.acquire('key', '5s', { wait: 50 })).rejects.toThrow('still held');
   await lock.release();
-  await until(async () => (await redis.call('HKEYS', 'lock:{0}:held')).join() === '');
-  expect(new Set(await redis.call('KEYS', '*'))).toEqual(new Set(['lock:{0}:meta', 'lock:{0}:held']));
+  // Far more than one sample for each heartbeat could clear in time.
+  await Promise.all(
+    Array.from({ length: 10_000 }, (_, index) => locks.acquire(`forgotten-${index}`, '2s', { renew: false })),
+  );
+  await until(async () => !(await leaseNames(redis)).length, 10_000);
+  expect(await redis.call('KEYS', '*')).toEqual([LEASES]);
 });
 
 test('a release while a renewal is in flight is no loss and leaves no key', async () => {
@@ -42,7 +46,7 @@ test('a release while a renewal is in flight is no loss and leaves no key', asyn
   expect(await releasing).toBe(true);
   await sleep(400);
   expect(events).toEqual(['acquired']);
-  expect(await redis.call('KEYS', '*key')).toEqual([]);
+  expect(await leaseNames(redis)).toEqual([]);
 });
 
 test('a lease survives an outage shorter than its TTL, and aborts on time in a longer one', async () => {
@@ -69,7 +73,7 @@ test.each(['up', 'down'])(
     await expect(locks.tryAcquire('key', '1h')).rejects.toMatchObject(UNAVAILABLE);
     link.heal();
     await retried(locks);
-    expect(await redis.call('PTTL', 'lock:{0}:lock:key')).toBeLessThanOrEqual(5000);
+    expect((await locks.list())[0].expiresIn).toBeLessThanOrEqual(5000);
   },
 );
 
@@ -90,17 +94,27 @@ test('during an outage callers fail fast, and the circuit closes within 2 s of t
   await until(() => locks.tryAcquire('key', '1s').catch(() => null), 2000);
 });
 
-test('a deleted key aborts its holder at the next renewal; SCRIPT FLUSH and a foreign key do no harm', async () => {
+test('a deleted lease aborts its holder at the next renewal; SCRIPT FLUSH and a garbled lease do no harm', async () => {
   const { redis, locks } = await behindLink();
-  await redis.call('LPUSH', 'lock:{0}:lock:foreign', 'x');
-  const [kept, deleted, foreign] = await Promise.all(
-    ['kept', 'deleted', 'foreign'].map((key) => locks.tryAcquire(key, 900)),
+  await redis.call('HSET', LEASES, 'lock:garbled', 'x\n[');
+  const [kept, deleted, garbled] = await Promise.all(
+    ['kept', 'deleted', 'garbled'].map((key) => locks.tryAcquire(key, 900)),
   );
   await redis.call('SCRIPT', 'FLUSH');
-  await redis.call('DEL', 'lock:{0}:lock:deleted');
+  await redis.call('HDEL', LEASES, 'lock:deleted');
   await sleep(1000);
   await redis.call('SCRIPT', 'FLUSH');
-  expect([foreign, deleted.signal.reason.reason, await kept.release()]).toEqual([null, 'taken', true]);
+  expect(deleted.signal.reason.reason).toBe('taken');
+  expect([await kept.release(), await garbled.release()]).toEqual([true, true]);
+});
+
+test('if the whole hash of leases is evicted, its holders put them back before anything is granted', async () => {
+  const { redis, locks } = await behindLink();
+  const lock = await locks.acquire('key', '1m');
+  await redis.call('DEL', LEASES);
+  await expect(locks.tryAcquire('key', '1s')).rejects.toMatchObject({ reason: 'recovering' });
+  await retried(locks, 'other');
+  expect([await locks.tryAcquire('key', '1s'), await lock.release()]).toEqual([null, true]);
 });
 
 test('a demoted primary is a store error, not "held", and needs no restart', async () => {
@@ -151,7 +165,7 @@ test('a wrong password is named and never shown', async () => {
 
 test("the app's client stays open, and data of a newer format is refused", async () => {
   const redis = later(await RedisServer.start());
-  await redis.call('HSET', 'lock:{0}:meta', 'format', 2);
+  await redis.call('HSET', LEASES, '.format', 2);
   const client = new Redis(redis.url);
   later({ close: () => client.disconnect() });
   const { app, locks } = await boot({ redis: client });
@@ -174,7 +188,7 @@ describe('a quorum', () => {
   test('tokens grow although each majority is different and one counter is far ahead', async () => {
     const { url, nodes } = later(await startRedisNodes(3));
     const { locks } = await boot({ url });
-    await nodes[0].call('HSET', 'lock:{0}:meta', 'token', String((Date.now() + 3_600_000) * 1000));
+    await nodes[0].call('HSET', LEASES, '.token', String((Date.now() + 3_600_000) * 1000));
     await nodes[2].signal('SIGSTOP');
     const first = await locks.acquire('key', '5s');
     await first.release();
@@ -188,12 +202,12 @@ describe('a quorum', () => {
     const slow = later(await Link.to(nodes[2].port));
     const { locks } = await boot({ url: slow.through(url) });
     slow.delay = 2;
-    await nodes[0].call('SET', 'lock:{0}:lock:stale', 'gone');
+    await nodes[0].call('HSET', LEASES, 'lock:stale', '9999999999999 gone');
     await retried(locks, 'stale');
 
     const lock = await locks.acquire('key', 1500);
-    await until(() => nodes[2].call('DEL', 'lock:{0}:lock:key'));
-    await until(() => nodes[2].call('EXISTS', 'lock:{0}:lock:key'));
+    await until(() => nodes[2].call('HDEL', LEASES, 'lock:key'));
+    await until(() => nodes[2].call('HEXISTS', LEASES, 'lock:key'));
     await nodes[0].kill();
     await sleep(1600);
     expect(await lock.release()).toBe(true);
@@ -210,7 +224,12 @@ test('keys spread over the nodes of a Cluster, and a waiter listens for its turn
   const { url, nodes } = later(await startCluster({}, 0));
   const { locks } = await boot({ url });
   await Promise.all(Array.from({ length: 300 }, (_, index) => locks.acquire(`{same}:${index}`, '5s')));
-  for (const node of nodes) expect((await node.call('KEYS', '*same*')).length).toBeGreaterThan(50);
+  for (const node of nodes) {
+    const shards = await Promise.all(
+      (await node.call('KEYS', '*leases')).map((hash) => leaseNames(node, hash)),
+    );
+    expect(shards.flat().length).toBeGreaterThan(50);
+  }
 
   const subscribers = async () =>
     (await Promise.all(nodes.map((node) => node.call('PUBSUB', 'CHANNELS')))).flat();

@@ -59,7 +59,7 @@ export class Lifecycle {
         this.leaders.resignAll(),
       ]).then(ignore);
       await within(clock, shutdownTimeout, finished, () => {
-        this.scheduler.runner.abortAll();
+        this.scheduler.runner.leases.abortAll();
         this.locks.abortAll();
         return within(clock, WIND_DOWN, finished, ignore);
       });
@@ -69,7 +69,7 @@ export class Lifecycle {
   /** Last, so that requests still being served can use locks until then. */
   async close(): Promise<void> {
     await this.drain();
-    this.scheduler.runner.abortAll();
+    this.scheduler.runner.leases.abortAll();
     this.locks.abortAll();
     await this.stores.close();
     // Calls that were in flight may have become holders or waiters meanwhile.

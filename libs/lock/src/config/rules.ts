@@ -5,10 +5,10 @@ import { DURATION_RULE, readDuration } from './duration.js';
 export const MAX_KEY_LENGTH = 512;
 
 /** NUL and unpaired surrogates do not survive every store. */
-const UNSTORABLE = /[\0\p{Cs}]/u;
+const storable = (key: string) => !key.includes('\0') && key.isWellFormed();
 
 export function checkKey(key: unknown, setting = 'key'): string {
-  if (typeof key === 'string' && key !== '' && key.length <= MAX_KEY_LENGTH && !UNSTORABLE.test(key)) {
+  if (typeof key === 'string' && key !== '' && key.length <= MAX_KEY_LENGTH && storable(key)) {
     return key;
   }
   const shown = typeof key === 'string' && key.length > 60 ? `${key.length} characters` : quote(key);

@@ -1,10 +1,11 @@
+import { Alarm } from '../alarms.js';
 import type { Settings } from '../config/settings.js';
 import { LockStoreUnavailableError, LockTimeoutError } from '../errors.js';
 import { instanceOf, newOwner } from '../locks/owner.js';
-import type { Alarms } from './alarms.js';
 import type { CronRun } from './cron-run.js';
 import type { Local, Report } from './decide.js';
 import { CLOCK_STEP, explainSkip } from './explain-skip.js';
+import type { JobAlarms } from './job-alarms.js';
 import type { Work } from './job-record.js';
 import type { Execution, JobRunner, Start } from './job-runner.js';
 import type { Job } from './job.js';
@@ -16,7 +17,7 @@ import type { Schedule } from './schedule.js';
 export interface LoopServices {
   settings: Settings;
   runner: JobRunner;
-  alarms: Alarms;
+  alarms: JobAlarms;
   /** Loops to wake when the store is ready again. */
   stalled: Set<JobLoop>;
   /** Tells the other instances to look at this job. */
@@ -34,6 +35,7 @@ export class JobLoop {
   /** Passes run one after another; this is the last in line. */
   private passes: Promise<void> = Promise.resolve();
   private waitingPass?: Promise<void>;
+  private readonly alarm = new Alarm<JobLoop>(this);
   private deferredTick = 0;
   private wakeAt = Infinity;
 
@@ -67,7 +69,8 @@ export class JobLoop {
 
   stop(): void {
     this.wanted = this.local.active = false;
-    this.services.alarms.set(this, Infinity);
+    this.services.alarms.clear(this.alarm);
+    this.services.alarms.dropSpare();
   }
 
   reschedule(schedule: Schedule): void {
@@ -164,7 +167,7 @@ export class JobLoop {
   }
 
   private sleep(): void {
-    this.services.alarms.set(this, this.local.active ? Math.min(this.wakeAt, this.nextTick()) : Infinity);
+    if (this.local.active) this.services.alarms.set(this.alarm, Math.min(this.wakeAt, this.nextTick()));
   }
 
   private async settle(): Promise<Settled> {

@@ -4,6 +4,7 @@ import type { Settings } from '../config/settings.js';
 import { type LossReason, messageOf, printable, quote } from '../errors.js';
 import { InFlight } from '../in-flight.js';
 import { EventChannel } from '../locks/event-channel.js';
+import { HeldLeases } from '../locks/held-leases.js';
 import { Lease } from '../locks/lease.js';
 import { cronRun, type CronRun, type RunContext, runScope } from './cron-run.js';
 import { entryFor, followUp, type Report } from './decide.js';
@@ -44,9 +45,11 @@ export class JobRunner {
   aroundBodies: NestInterceptor[] = [];
   aroundAttempts: NestInterceptor[] = [];
   private readonly logger = new Logger('ExclusiveCron');
-  readonly leases = new Set<Lease>();
+  readonly leases: HeldLeases;
 
-  constructor(private readonly settings: Settings) {}
+  constructor({ clock }: Settings) {
+    this.leases = new HeldLeases(clock);
+  }
 
   /** The interceptor observes: it can neither veto the attempt nor repeat it. */
   async attempt(job: Job, tick: number, work: () => Promise<RunOutcome>): Promise<void> {
@@ -116,7 +119,7 @@ export class JobRunner {
         release: async () => true,
         lost: (reason) => void (context.open && end(ENDS[reason], lease.signal.reason, true)),
       },
-      this.settings.clock,
+      this.leases,
     );
 
     const run = cronRun(key, claim.tick, claim.attempt, lease);
@@ -125,7 +128,6 @@ export class JobRunner {
       context.open = false;
       const loss = lease.ended;
       void lease.release();
-      this.leases.delete(lease);
       // A body that reached its end is not run again just because its lease did not.
       await (loss
         ? end(ENDS[loss], failed ? value : lease.signal.reason, false, failed)
@@ -134,7 +136,6 @@ export class JobRunner {
       return value;
     };
 
-    this.leases.add(lease);
     if (this.events.observed) {
       const { status: _status, endedAt: _endedAt, ...info } = describe(key, entryFor(claim, 'succeeded', 0));
       this.events.next({ ...info, guarded, status: 'started', fencingToken: run.fencingToken });
@@ -177,10 +178,6 @@ export class JobRunner {
         : `tick ${scheduledAt.toISOString()}`;
     this.logger.warn(`Job ${quote(key)} missed ${ticks}: no instance could run it in time`);
     this.events.next({ status: 'missed', key, scheduledAt, until });
-  }
-
-  abortAll(): void {
-    for (const lease of this.leases) lease.lose('shutdown');
   }
 
   private announce(ran: Ran): void {

@@ -4,8 +4,8 @@ import { LOCK_SETTINGS, type Settings } from '../config/settings.js';
 import { LockConfigError, quote } from '../errors.js';
 import type { StoreLink } from '../stores/store-link.js';
 import { Stores } from '../stores/stores.js';
-import { Alarms } from './alarms.js';
 import { CLOCK_STEP } from './explain-skip.js';
+import { JobAlarms } from './job-alarms.js';
 import { JobLoop, type LoopServices } from './job-loop.js';
 import { recordKey } from './job-record.js';
 import { JobRunner } from './job-runner.js';
@@ -89,7 +89,7 @@ export class JobScheduler {
 
   private listenTo(link: StoreLink): void {
     const { settings, runner } = this;
-    const alarms = new Alarms(link.time, settings.clock);
+    const alarms = new JobAlarms(link.time, settings.clock);
     const stalled = new Set<JobLoop>();
     const loops = () => [...this.loops.values()].filter((loop) => loop.ledger.link === link);
     this.services.set(link, {

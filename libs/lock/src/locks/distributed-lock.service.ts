@@ -137,14 +137,14 @@ export class DistributedLockService {
   }
 
   /** @internal */
-  get leases(): Iterable<Lease> {
-    return this.#desk.held.values();
+  get leases(): Lease[] {
+    return this.#desk.held.sleepers;
   }
 
   /** @internal Rejects the waiters and tells the holders. */
   abortAll(): void {
     this.#taker.close(new LockStoreUnavailableError('closed', 'the application is shutting down'));
-    for (const lease of this.leases) lease.lose('shutdown');
+    this.#desk.held.abortAll();
   }
 
   /** Not async, which would cost each call another promise. */
@@ -165,6 +165,10 @@ export class DistributedLockService {
     plan.signal?.throwIfAborted();
     const { clock, locksOnStoreDown } = this.#settings;
     const since = this.#events.observed ? clock.monotonic() : undefined;
+    const runsUnguarded = (plan.onStoreDown ?? locksOnStoreDown) === 'run';
+    const taken = this.#taker.take(plan, waits);
+    // A wait ends in a lock or an error, and then there is often nothing to add.
+    if (waits && since === undefined && !plan.signal && !runsUnguarded) return taken as Promise<LockHandle>;
     const report = (
       event:
         | { type: 'acquired'; guarded: boolean }
@@ -174,7 +178,7 @@ export class DistributedLockService {
         this.#events.next({ ...event, key: plan.key, waited: clock.monotonic() - since });
       }
     };
-    return this.#taker.take(plan, waits).then(
+    return taken.then(
       (answer) => {
         if (!('fencingToken' in answer)) {
           report({ type: 'refused', cause: 'held' });
@@ -190,7 +194,7 @@ export class DistributedLockService {
       (error: unknown) => {
         const unavailable = error instanceof LockStoreUnavailableError;
         // Only an outage excuses running unguarded: in the other cases the store may be granting this key to others.
-        if (unavailable && error.isOutage && (plan.onStoreDown ?? locksOnStoreDown) === 'run') {
+        if (unavailable && error.isOutage && runsUnguarded) {
           report({ type: 'acquired', guarded: false });
           return this.#desk.unguarded(plan);
         }

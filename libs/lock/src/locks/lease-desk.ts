@@ -4,6 +4,7 @@ import { LockStoreUnavailableError, type LossReason } from '../errors.js';
 import type { AcquireRequest, Refusal } from '../stores/lock-store.js';
 import type { StoreLink } from '../stores/store-link.js';
 import type { Stores } from '../stores/stores.js';
+import { HeldLeases } from './held-leases.js';
 import { type Keeper, Lease, type LeaseTerms, trustedFor } from './lease.js';
 import { newOwner } from './owner.js';
 
@@ -27,20 +28,17 @@ class Grant implements AcquireRequest, Keeper {
   }
 
   release(): Promise<boolean> {
-    this.desk.held.delete(this);
     return this.link?.release(this) ?? Promise.resolve(true);
   }
 
-  lost(reason: LossReason): void {
-    const lease = this.desk.held.get(this)!;
-    this.desk.held.delete(this);
+  lost(reason: LossReason, lease: Lease): void {
     this.desk.onLost(lease, reason);
   }
 }
 
 /** Asks the store for single leases, and knows which ones this process holds. */
 export class LeaseDesk {
-  readonly held = new Map<Grant, Lease>();
+  readonly held: HeldLeases;
   private readonly clock: Clock;
 
   constructor(
@@ -49,30 +47,46 @@ export class LeaseDesk {
     readonly onLost: (lease: Lease, reason: LossReason) => void,
   ) {
     this.clock = settings.clock;
+    this.held = new HeldLeases(settings.clock);
     for (const link of stores.links) {
-      link.on('forgot', () => this.held.forEach((lease, grant) => grant.link === link && lease.putBack()));
+      link.on('forgot', () => this.held.sleepers.forEach((lease) => lease.putBack(link)));
     }
   }
 
-  async ask(name: string, terms: LeaseTerms, waiter?: AcquireRequest['waiter']): Promise<Lease | Refusal> {
+  /** Not async: on this path every promise counts. */
+  ask(
+    name: string,
+    terms: LeaseTerms,
+    waiter?: AcquireRequest['waiter'],
+    splits = 0,
+  ): Promise<Lease | Refusal> {
     if (this.held.size >= MAX_HELD) {
-      throw new LockStoreUnavailableError('overloaded', `this process already holds ${MAX_HELD} locks`);
+      return Promise.reject(
+        new LockStoreUnavailableError('overloaded', `this process already holds ${MAX_HELD} locks`),
+      );
     }
     const link = this.stores.linkFor(name);
-    if (!link.started) await link.start();
-    for (let splits = 0; ; splits++) {
-      const grant = new Grant(this, link, name, newOwner(this.settings.instanceId), terms.ttl, waiter);
-      const askedAt = this.clock.monotonic();
-      const answer = await link.acquires.add(grant);
+    if (!link.started) return link.start().then(() => this.ask(name, terms, waiter));
+    const grant = new Grant(this, link, name, newOwner(this.settings.instanceId), terms.ttl, waiter);
+    const askedAt = this.clock.monotonic();
+    return link.acquires.add(grant).then((answer) => {
       if (typeof answer === 'number') return this.accept(grant, link, terms, answer, askedAt);
       if (!answer.split || waiter || splits === SPLIT_RETRIES) return answer;
-      await sleep(this.clock, Math.random() * 5 * 2 ** splits);
-    }
+      return sleep(this.clock, Math.random() * 5 * 2 ** splits).then(() =>
+        this.ask(name, terms, waiter, splits + 1),
+      );
+    });
   }
 
   /** A lease that guards nothing, for `onStoreDown: 'run'`. */
   unguarded(terms: LeaseTerms): Lease {
-    return this.hold(new Grant(this, undefined, '', '', terms.ttl), terms, 0, this.clock.monotonic());
+    return new Lease(
+      terms,
+      0,
+      this.clock.monotonic(),
+      new Grant(this, undefined, '', '', terms.ttl),
+      this.held,
+    );
   }
 
   private accept(grant: Grant, link: StoreLink, terms: LeaseTerms, token: number, askedAt: number): Lease {
@@ -87,12 +101,6 @@ export class LeaseDesk {
           );
     }
     if (token > link.highestToken) link.highestToken = token;
-    return this.hold(grant, terms, token, askedAt);
-  }
-
-  private hold(grant: Grant, terms: LeaseTerms, token: number, askedAt: number): Lease {
-    const lease = new Lease(terms, token, askedAt, grant, this.clock);
-    this.held.set(grant, lease);
-    return lease;
+    return new Lease(terms, token, askedAt, grant, this.held);
   }
 }

@@ -1,14 +1,18 @@
-import { type Clock, ignore } from '../clock.js';
+import { Alarm } from '../alarms.js';
+import { ignore } from '../clock.js';
 import { type Duration, parseDuration } from '../config/duration.js';
 import { LockLostError, type LossReason } from '../errors.js';
+import type { StoreLink } from '../stores/store-link.js';
+import type { HeldLeases } from './held-leases.js';
 import type { LockHandle, LockKey } from './lock-handle.js';
 
 /** How a lease is kept in the store. */
 export interface Keeper {
+  link?: StoreLink;
   /** False when the store says it is gone. Rejects when that is unknown. */
   renew(ttl: number): Promise<boolean>;
   release(): Promise<boolean>;
-  lost(reason: LossReason): void;
+  lost(reason: LossReason, lease: Lease): void;
 }
 
 export interface LeaseTerms {
@@ -19,6 +23,8 @@ export interface LeaseTerms {
 }
 
 const RETRY = 200;
+/** A renewal that is far off comes up to this much early, so that it shares a timer and a batch with others. */
+const GRID = 16;
 
 /** A lease is trusted from when it was asked for, less what two clocks can drift apart. */
 export const trustedFor = (ttl: number): number => ttl * 0.99 - 2;
@@ -28,14 +34,14 @@ export class Lease implements LockHandle {
   readonly key: LockKey;
   readonly guarded: boolean;
   readonly renews: boolean;
-  readonly #clock: Clock;
+  readonly #held: HeldLeases;
+  readonly #alarm = new Alarm<Lease>(this);
   readonly #keeper: Keeper;
   readonly #holdUntil: number;
   #ttl: number;
   #trustedUntil: number;
   /** Renewals in flight. */
   #asking = 0;
-  #timer: unknown;
   #ended?: LossReason;
   #released = false;
   #controller?: AbortController;
@@ -46,19 +52,17 @@ export class Lease implements LockHandle {
     readonly fencingToken: number,
     askedAt: number,
     keeper: Keeper,
-    clock: Clock,
+    held: HeldLeases,
   ) {
     this.key = terms.key;
     this.guarded = fencingToken > 0;
-    this.#clock = clock;
+    this.#held = held;
     this.#keeper = keeper;
     this.#ttl = terms.ttl;
     this.renews = terms.renew && this.guarded;
     this.#holdUntil = askedAt + terms.maxHold;
     this.#trustedUntil = this.guarded || !terms.renew ? askedAt + trustedFor(terms.ttl) : Infinity;
-    const now = clock.monotonic();
-    // Leases with one delay share a timer list, and so are renewed in batches. Only a slow grant needs another.
-    this.#arm(now, now - askedAt < terms.ttl / 30 ? terms.ttl / 3 : askedAt + terms.ttl / 3 - now);
+    this.#arm(askedAt, terms.ttl / 3);
   }
 
   get signal(): AbortSignal {
@@ -72,7 +76,7 @@ export class Lease implements LockHandle {
   /** Why the lease is over, by the clock as it reads now. */
   get ended(): LossReason | undefined {
     if (!this.#ended) {
-      const now = this.#clock.monotonic();
+      const now = this.#held.now();
       if (now >= this.#trustedUntil) this.lose('expired');
       else if (now >= this.#holdUntil) this.lose('max-hold');
     }
@@ -107,19 +111,25 @@ export class Lease implements LockHandle {
   lose(reason: LossReason): void {
     if (this.#ended) return;
     this.#end(reason);
-    this.#keeper.lost(reason);
+    this.#keeper.lost(reason, this);
   }
 
   /** Renews at once, which during a grace period recreates the lease in a store that lost it. */
-  putBack(): void {
-    if (this.ended) return;
-    const remaining = Math.ceil((this.#trustedUntil - this.#clock.monotonic()) / 0.99) + 2;
+  putBack(link: StoreLink): void {
+    if (this.#keeper.link !== link || this.ended) return;
+    const remaining = Math.ceil((this.#trustedUntil - this.#held.now()) / 0.99) + 2;
     this.#renew(Math.max(this.renews ? this.#ttl : 0, remaining)).catch(ignore);
   }
 
-  /** Sets the timer for the next renewal before asking, so that a renewal that goes well needs no second one. */
+  wake(): void {
+    if (this.ended) return;
+    if (this.renews && !this.#asking) this.#renew(this.#ttl).catch(ignore);
+    else this.#arm(this.#held.now(), Math.min(this.#ttl / 10, RETRY));
+  }
+
+  /** Sets the alarm for the next renewal before asking, so that a renewal that goes well needs no second one. */
   #renew(ttl: number): Promise<void> {
-    const askedAt = this.#clock.monotonic();
+    const askedAt = this.#held.now();
     this.#asking++;
     this.#arm(askedAt, ttl / 3);
     return this.#keeper.renew(ttl).then(
@@ -132,28 +142,21 @@ export class Lease implements LockHandle {
       },
       (error: unknown) => {
         this.#asking--;
-        if (!this.ended) this.#arm(this.#clock.monotonic(), Math.min(ttl / 10, RETRY));
+        if (!this.ended) this.#arm(this.#held.now(), Math.min(ttl / 10, RETRY));
         throw error;
       },
     );
   }
 
-  #arm(now: number, renewIn: number): void {
-    if (this.#timer) this.#clock.clearTimer(this.#timer);
-    const delay = Math.min(this.renews ? renewIn : Infinity, this.#trustedUntil - now, this.#holdUntil - now);
-    this.#timer = this.#clock.setTimer(() => this.#wake(), delay);
-  }
-
-  #wake(): void {
-    if (this.ended) return;
-    this.#timer = undefined;
-    if (this.renews && !this.#asking) this.#renew(this.#ttl).catch(ignore);
-    else this.#arm(this.#clock.monotonic(), Math.min(this.#ttl / 10, RETRY));
+  #arm(from: number, renewIn: number): void {
+    const due = from + renewIn;
+    const renewAt = !this.renews ? Infinity : renewIn > 20 * GRID ? due - (due % GRID) : due;
+    this.#held.set(this.#alarm, Math.ceil(Math.min(renewAt, this.#trustedUntil, this.#holdUntil)));
   }
 
   #end(reason: LossReason): void {
     this.#ended = reason;
-    this.#clock.clearTimer(this.#timer);
+    this.#held.clear(this.#alarm);
     this.#controller?.abort(this.#error());
   }
 

@@ -7,9 +7,18 @@ export const MAX_BATCH = 64;
 const MAX_IN_FLIGHT = 8;
 export const MAX_QUEUED = 200_000;
 
-interface Batch<Request, Answer> {
-  requests: Request[];
-  resolvers: ((answer: Answer | Promise<never>) => void)[];
+/** One promise for all the requests. Callbacks run in the order they were added, so each takes the next answer. */
+class Batch<Request, Answer> {
+  readonly requests: Request[] = [];
+  settle!: (answers: (Answer | Error)[]) => void;
+  readonly answers: Answers<Answer> = new Promise((resolve) => (this.settle = resolve));
+  private taken = 0;
+
+  readonly takeNext = (answers: (Answer | Error)[]): Answer => {
+    const answer = answers[this.taken++];
+    if (answer instanceof Error) throw LockStoreUnavailableError.from(answer);
+    return answer;
+  };
 }
 
 /** Sends the requests of one turn of the event loop as one call. */
@@ -32,7 +41,7 @@ export class Batcher<Request, Answer> {
       if (this.queue.length * MAX_BATCH >= MAX_QUEUED) return (this.overloaded ??= overloaded());
       // A full batch leaves at once, so that the store works on it while the next one fills.
       if (batch) this.drain();
-      this.queue.push((batch = { requests: [], resolvers: [] }));
+      this.queue.push((batch = new Batch()));
       this.unanswered.begin();
     }
     if (!this.scheduled) {
@@ -40,8 +49,7 @@ export class Batcher<Request, Answer> {
       this.defer(this.flush);
     }
     batch.requests.push(request);
-    const { resolvers } = batch;
-    return new Promise((resolve) => resolvers.push(resolve));
+    return batch.answers.then(batch.takeNext);
   }
 
   /** Resolves once everything added so far has been answered. */
@@ -56,15 +64,11 @@ export class Batcher<Request, Answer> {
 
   private drain(): void {
     while (this.queue.length && this.inFlight < MAX_IN_FLIGHT) {
-      const { requests, resolvers } = this.queue.shift()!;
+      const batch = this.queue.shift()!;
+      const { requests } = batch;
       const settle = (answers: (Answer | Error)[]) => {
         this.inFlight--;
-        for (let index = 0; index < resolvers.length; index++) {
-          const answer = answers[index];
-          resolvers[index](
-            answer instanceof Error ? Promise.reject(LockStoreUnavailableError.from(answer)) : answer,
-          );
-        }
+        batch.settle(answers);
         if (!this.scheduled) this.drain();
         this.unanswered.end();
       };

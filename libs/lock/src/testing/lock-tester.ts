@@ -119,7 +119,7 @@ export class LockTester {
 
   /** Takes a lock, a leadership or a running job from its holder here, whose signal aborts. */
   async loseLease(key: string): Promise<void> {
-    const leases = [...this.locks.leases, ...this.scheduler.runner.leases].filter((lease) =>
+    const leases = [...this.locks.leases, ...this.scheduler.runner.leases.sleepers].filter((lease) =>
       [lease.key].flat().includes(key),
     );
     if (!leases.length) throw new LockConfigError(`Nothing holds ${quote(key)}`);

@@ -34,13 +34,7 @@ export async function diagnoseRedis(node: Redis | undefined): Promise<Finding[]>
     ),
     policy.startsWith('allkeys')
       ? finding('eviction', 'fail', `${policy} can evict job records: use noeviction or a volatile-* policy`)
-      : policy === 'noeviction'
-        ? finding('eviction', 'ok', 'nothing is evicted')
-        : finding(
-            'eviction',
-            'warn',
-            `${policy}: jobs are safe; under memory pressure a lock can end early, and its holder is told`,
-          ),
+      : finding('eviction', 'ok', `${policy} evicts neither jobs nor locks`),
     field('aof_enabled') === '1'
       ? finding('persistence', 'ok', 'append-only file')
       : finding('persistence', 'warn', 'no append-only file: a restart loses recent history'),

@@ -1,7 +1,7 @@
 import { type Cluster, Command, type Redis } from 'ioredis';
 import { ignore } from '../../clock.js';
 import { messageOf } from '../../errors.js';
-import type { Script } from './scripts.js';
+import type { Script } from './script.js';
 
 const REPLICA_TIMEOUT = 500;
 

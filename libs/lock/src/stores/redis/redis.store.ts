@@ -1,3 +1,4 @@
+import { ignore } from '../../clock.js';
 import { messageOf } from '../../errors.js';
 import { MAX_BATCH } from '../batcher.js';
 import {
@@ -13,15 +14,24 @@ import {
 } from '../lock-store.js';
 import { diagnoseRedis } from './diagnose-redis.js';
 import type { Argument, RedisConnection } from './redis-connection.js';
-import * as scripts from './scripts.js';
+import { ACQUIRE, HOLDERS, RELEASE, RENEW, SWEEP } from './lease-scripts.js';
+import { LOGS, READ, SWAP } from './record-scripts.js';
+import type { Script } from './script.js';
+import { HEARTBEAT, RAISE_TOKENS, SCAN } from './shard-scripts.js';
 
 type Stamped = [expiresIn: number, value: string];
 
-/** One argument costs both sides far less than many. A TTL stays text, so that Lua need not format it. */
-function ownersAndTtls(requests: LeaseRequest[]): string {
-  const asks: string[] = [];
-  for (const { owner, ttl } of requests) asks.push(owner, `${ttl}`);
-  return JSON.stringify(asks);
+type Holder = [index: number, owner: string, expiresIn: number];
+
+/** No key or owner contains NUL. */
+function columns(requests: (Omit<LeaseRequest, 'ttl'> & { ttl?: number })[], withTtls: boolean): Argument[] {
+  let [keys, owners, ttls] = ['', '', ''];
+  for (const { key, owner, ttl } of requests) {
+    keys += `${key}\0`;
+    owners += `${owner}\0`;
+    if (withTtls) ttls += `${ttl}\0`;
+  }
+  return [requests.length, keys + owners + ttls];
 }
 
 /** One shard on one Redis primary. Every key carries the shard's hash tag, so a script may touch any of them. */
@@ -30,12 +40,11 @@ export class RedisStore implements LockStore {
   server = '';
   protected readonly base: string;
   protected readonly records: string;
-  private readonly meta: string;
-  private readonly held: string;
-  private readonly waiting: string;
+  private readonly hash: string;
   private readonly channel: string;
   private epoch = '';
   private wake?: (waiterId: string) => void;
+  private sweeping = false;
   protected hasReplicas = false;
 
   constructor(
@@ -44,9 +53,7 @@ export class RedisStore implements LockStore {
     tag = 0,
   ) {
     this.base = `${prefix}:{${tag}}:`;
-    this.meta = `${this.base}meta`;
-    this.held = `${this.base}held`;
-    this.waiting = `${this.base}waiting`;
+    this.hash = `${this.base}leases`;
     this.records = `${this.base}records`;
     this.channel = `${prefix}:wake`;
   }
@@ -55,61 +62,55 @@ export class RedisStore implements LockStore {
     await this.connection.connect();
     const [format, micros, epoch, grace, replicas, server] = await this.connection.run<
       [string, number, string, number, number, string]
-    >(scripts.HEARTBEAT, 3, [this.meta, this.held, this.waiting, this.epoch, 'check']);
+    >(HEARTBEAT, 1, [this.hash, this.epoch, 'check']);
     if (format !== String(FORMAT_VERSION)) throw newerFormat(format);
     this.epoch = epoch;
     this.server = server;
     if (this.wake) this.onWake(this.wake);
     this.hasReplicas = replicas > 0;
+    if (!this.sweeping) void this.sweep();
     return { now: micros / 1000, epoch, grace };
   }
 
   async acquire(requests: AcquireRequest[]) {
-    const waiters =
-      requests.some(({ waiter }) => waiter) &&
-      requests.map(({ waiter }) => (waiter ? [waiter.id, waiter.ticket] : false));
-    const keys = this.lockKeys([this.held, this.waiting], requests);
-    const args = [waiters ? JSON.stringify(waiters) : '', ownersAndTtls(requests)];
-    const [base, ...refusals] = await this.grant<[number, ...[number, string, number][]]>(
-      scripts.ACQUIRE,
-      keys,
+    const args = columns(requests, true);
+    if (requests.some(({ waiter }) => waiter)) {
+      for (const { waiter } of requests) args.push(waiter ? `${waiter.ticket} ${waiter.id}` : '');
+    }
+    const reply = await this.grant<number | [number, ...Holder[]]>(
+      ACQUIRE,
+      [],
       args,
-      (reply) => reply.length <= requests.length,
+      (answer) => typeof answer === 'number' || answer.length <= requests.length,
     );
+    const [base, ...refusals] = typeof reply === 'number' ? [reply] : reply;
     const answers = requests.map((_, index): number | Refusal => base + index + 1);
     for (const [index, owner, expiresIn] of refusals) answers[index] = { owner: owner || null, expiresIn };
     return answers;
   }
 
   renew(requests: LeaseRequest[]) {
-    return this.forOwners(scripts.RENEW, [this.held], [ownersAndTtls(requests)], requests);
+    return this.forOwners(RENEW, columns(requests, true), requests);
   }
 
   release(requests: Omit<LeaseRequest, 'ttl'>[]) {
-    const args = [this.channel, JSON.stringify(requests.map(({ owner }) => owner))];
-    return this.forOwners(scripts.RELEASE, [this.held, this.waiting], args, requests);
+    return this.forOwners(RELEASE, [...columns(requests, false), this.channel], requests);
   }
 
   async leases(keys?: string[]) {
-    // The fields are whole key names, with the client's own keyPrefix.
-    keys ??= await this.scan(this.held, (field, hash) => field.slice(hash.length - 'held'.length));
+    keys ??= await this.scan(this.hash);
     const leases: HeldLease[] = [];
-    for (let start = 0; start < keys.length; start += 8 * MAX_BATCH) {
-      const page = keys.slice(start, start + 8 * MAX_BATCH);
-      const values = await this.run<Stamped[]>(
-        scripts.READ,
-        [this.held, ...page.map((key) => this.base + key)],
-        [],
-      );
-      values.forEach(
-        ([expiresIn, owner], index) => expiresIn > 0 && leases.push({ key: page[index], owner, expiresIn }),
-      );
+    for (let start = 0; start < keys.length; start += 4 * MAX_BATCH) {
+      const page = keys.slice(start, start + 4 * MAX_BATCH);
+      for (const [index, owner, expiresIn] of await this.run<Holder[]>(HOLDERS, [], page)) {
+        leases.push({ key: page[index], owner, expiresIn });
+      }
     }
     return leases;
   }
 
   async raiseTokens(floor: number) {
-    await this.run(scripts.RAISE_TOKENS, [], [floor]);
+    await this.run(RAISE_TOKENS, [], [floor]);
   }
 
   onWake(listener: (waiterId: string) => void): void {
@@ -118,7 +119,7 @@ export class RedisStore implements LockStore {
   }
 
   async read(keys: string[]) {
-    const values = await this.run<Stamped[]>(scripts.READ, [this.records], keys);
+    const values = await this.run<Stamped[]>(READ, [this.records], keys);
     return values.map(([expiresIn, body]) => ({ body: body || null, expiresIn }));
   }
 
@@ -130,7 +131,7 @@ export class RedisStore implements LockStore {
     const claims = (reply: (number | Stamped)[]) =>
       !restoring && reply.some((answer, index) => typeof answer === 'number' && requests[index].ttl);
     const reply = await this.grant(
-      scripts.SWAP,
+      SWAP,
       [this.records, ...requests.map(({ key }) => this.logKey(key))],
       args,
       claims,
@@ -144,18 +145,18 @@ export class RedisStore implements LockStore {
 
   logs(requests: { key: string; limit: number }[]) {
     return this.run<string[][]>(
-      scripts.LOGS,
+      LOGS,
       requests.map(({ key }) => this.logKey(key)),
       requests.map(({ limit }) => limit),
     );
   }
 
   recordKeys() {
-    return this.scan(this.records, (field) => field);
+    return this.scan(this.records);
   }
 
   diagnose() {
-    return diagnoseRedis(this.connection.nodeFor(this.meta));
+    return diagnoseRedis(this.connection.nodeFor(this.hash));
   }
 
   async close() {
@@ -166,49 +167,46 @@ export class RedisStore implements LockStore {
     return `${this.base}log:${key}`;
   }
 
-  protected run<T>(script: scripts.Script, keys: string[], args: Argument[]): Promise<T> {
+  protected run<T>(script: Script, keys: string[], args: Argument[]): Promise<T> {
     return this.connection
-      .run<T>(script, keys.length + 1, [this.meta, ...keys, this.epoch, '', ...args])
+      .run<T>(script, keys.length + 1, [this.hash, ...keys, this.epoch, '', ...args])
       .catch((error: unknown) => {
         throw messageOf(error).includes('RECOVERING') ? recovering() : error;
       });
   }
 
   private grant<T>(
-    script: scripts.Script,
+    script: Script,
     keys: string[],
     args: Argument[],
     granted: (reply: T) => boolean,
   ): Promise<T> {
     const write = () => this.run<T>(script, keys, args);
-    return this.hasReplicas ? this.connection.replicated(this.meta, write, granted) : write();
+    return this.hasReplicas ? this.connection.replicated(this.hash, write, granted) : write();
   }
 
-  private async forOwners(
-    script: scripts.Script,
-    keys: string[],
-    args: Argument[],
-    requests: { key: string }[],
-  ) {
-    const failed = await this.run<number[]>(script, this.lockKeys(keys, requests), args);
+  private async forOwners(script: Script, args: Argument[], requests: unknown[]) {
+    const failed = await this.run<number[] | null>(script, [], args);
     const answers = requests.map(() => true);
-    for (const index of failed) answers[index] = false;
+    for (const index of failed ?? []) answers[index] = false;
     return answers;
   }
 
-  private lockKeys(keys: string[], requests: { key: string }[]): string[] {
-    for (const { key } of requests) keys.push(this.base + key);
-    return keys;
+  /** Leases that are never released, as with `renew: false`, can expire faster than one sample a heartbeat clears. */
+  private async sweep(): Promise<void> {
+    this.sweeping = true;
+    while (await this.run(SWEEP, [], []).catch(ignore));
+    this.sweeping = false;
   }
 
-  private async scan(hash: string, toKey: (field: string, hash: string) => string): Promise<string[]> {
-    const keys = new Set<string>();
+  private async scan(hash: string): Promise<string[]> {
+    const names = new Set<string>();
     let cursor = '0';
     do {
-      const [next, name, fields] = await this.run<[string, string, string[]]>(scripts.SCAN, [hash], [cursor]);
-      for (const field of fields) keys.add(toKey(field, name));
+      const [next, found] = await this.run<[string, string[]]>(SCAN, [hash], [cursor]);
+      for (const name of found) names.add(name);
       cursor = next;
     } while (cursor !== '0');
-    return [...keys];
+    return [...names];
   }
 }

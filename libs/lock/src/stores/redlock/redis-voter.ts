@@ -1,13 +1,13 @@
 import { RedisStore } from '../redis/redis.store.js';
-import { APPEND, script, STAMPS } from '../redis/scripts.js';
+import { APPEND } from '../redis/record-scripts.js';
+import { script } from '../redis/script.js';
 import type { Proposal, Vote, Voter } from './voter.js';
 
 /**
- * KEYS: meta, records, promises, each record's log. ARGV from 3, for each record: its key, the ballot, the value as
+ * KEYS: leases, records, promises, each record's log. ARGV from 3, for each record: its key, the ballot, the value as
  * JSON, a TTL, log entries as JSON and how many to keep. A stored record is its expiry, its ballot and its value.
  */
 const VOTE = script(
-  STAMPS,
   APPEND,
   `
 local reply = {}

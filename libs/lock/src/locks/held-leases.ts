@@ -1,0 +1,19 @@
+import { Alarms } from '../alarms.js';
+import type { Clock } from '../clock.js';
+import type { Lease } from './lease.js';
+
+/** Every live lease waits for its next renewal or its end, so their alarms are also the list of them. */
+export class HeldLeases extends Alarms<Lease> {
+  constructor(clock: Clock) {
+    super(
+      clock,
+      () => clock.monotonic(),
+      (due) => due.forEach((lease) => lease.wake()),
+    );
+  }
+
+  abortAll(): void {
+    for (const lease of this.sleepers) lease.lose('shutdown');
+    this.dropSpare();
+  }
+}
