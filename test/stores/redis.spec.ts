@@ -222,7 +222,7 @@ describe('a quorum', () => {
 
 test('keys spread over the nodes of a Cluster, and a waiter listens for its turn', async () => {
   const { url, nodes } = later(await startCluster({}, 0));
-  const { locks } = await boot({ url });
+  const { locks } = await boot({ url, instanceId: 'api-1' });
   await Promise.all(Array.from({ length: 300 }, (_, index) => locks.acquire(`{same}:${index}`, '5s')));
   for (const node of nodes) {
     const shards = await Promise.all(
@@ -234,7 +234,7 @@ test('keys spread over the nodes of a Cluster, and a waiter listens for its turn
   const subscribers = async () =>
     (await Promise.all(nodes.map((node) => node.call('PUBSUB', 'CHANNELS')))).flat();
   await expect(locks.acquire('{same}:0', '5s', { wait: 50 })).rejects.toThrow('still held');
-  await until(async () => (await subscribers()).join() === 'lock:wake');
+  await until(async () => (await subscribers()).join() === 'lock:wake:api-1');
   for (const node of nodes) await node.call('CLIENT', 'KILL', 'TYPE', 'pubsub');
-  await until(async () => (await subscribers()).join() === 'lock:wake');
+  await until(async () => (await subscribers()).join() === 'lock:wake:api-1');
 });

@@ -24,7 +24,7 @@ export class Alarms<Sleeper> {
   constructor(
     private readonly clock: Clock,
     readonly now: () => number,
-    private readonly wake: (due: Sleeper[]) => void,
+    private readonly wake: (due: Sleeper[], now: number) => void,
   ) {}
 
   get sleepers(): Sleeper[] {
@@ -78,11 +78,15 @@ export class Alarms<Sleeper> {
   }
 
   private ring(moment: Moment<Sleeper>): void {
-    if (this.now() < moment.at) return this.arm(moment);
+    const now = this.now();
+    if (now < moment.at) return this.arm(moment);
     this.moments.delete(moment.at);
     if (moment === this.spare) this.spare = undefined;
     this.size -= moment.alarms.length;
     for (const alarm of moment.alarms) alarm.moment = undefined;
-    this.wake(moment.alarms.map(({ sleeper }) => sleeper));
+    this.wake(
+      moment.alarms.map(({ sleeper }) => sleeper),
+      now,
+    );
   }
 }

@@ -8,7 +8,7 @@ export class HeldLeases extends Alarms<Lease> {
     super(
       clock,
       () => clock.monotonic(),
-      (due) => due.forEach((lease) => lease.wake()),
+      (due, now) => due.forEach((lease) => lease.wake(now)),
     );
   }
 

@@ -11,6 +11,12 @@ import { newOwner } from './owner.js';
 const MAX_HELD = 200_000;
 const SPLIT_RETRIES = 3;
 
+/** A place in the store's queue, taken for a line of waiters in this process. */
+export interface Place extends NonNullable<AcquireRequest['waiter']> {
+  /** The lease that it won is being released. */
+  onRelease(): void;
+}
+
 /** A request for a lease that, once granted, keeps it. One object, because a process may hold very many. */
 class Grant implements AcquireRequest, Keeper {
   constructor(
@@ -19,7 +25,7 @@ class Grant implements AcquireRequest, Keeper {
     readonly key: string,
     readonly owner: string,
     readonly ttl: number,
-    readonly waiter?: AcquireRequest['waiter'],
+    readonly waiter?: Place,
   ) {}
 
   renew(ttl: number): Promise<boolean> {
@@ -28,7 +34,9 @@ class Grant implements AcquireRequest, Keeper {
   }
 
   release(): Promise<boolean> {
-    return this.link?.release(this) ?? Promise.resolve(true);
+    const released = this.link?.release(this) ?? Promise.resolve(true);
+    this.waiter?.onRelease();
+    return released;
   }
 
   lost(reason: LossReason, lease: Lease): void {
@@ -54,12 +62,7 @@ export class LeaseDesk {
   }
 
   /** Not async: on this path every promise counts. */
-  ask(
-    name: string,
-    terms: LeaseTerms,
-    waiter?: AcquireRequest['waiter'],
-    splits = 0,
-  ): Promise<Lease | Refusal> {
+  ask(name: string, terms: LeaseTerms, waiter?: Place, splits = 0): Promise<Lease | Refusal> {
     if (this.held.size >= MAX_HELD) {
       return Promise.reject(
         new LockStoreUnavailableError('overloaded', `this process already holds ${MAX_HELD} locks`),

@@ -1,5 +1,4 @@
 import { Alarm } from '../alarms.js';
-import { ignore } from '../clock.js';
 import { type Duration, parseDuration } from '../config/duration.js';
 import { LockLostError, type LossReason } from '../errors.js';
 import type { StoreLink } from '../stores/store-link.js';
@@ -75,12 +74,7 @@ export class Lease implements LockHandle {
 
   /** Why the lease is over, by the clock as it reads now. */
   get ended(): LossReason | undefined {
-    if (!this.#ended) {
-      const now = this.#held.now();
-      if (now >= this.#trustedUntil) this.lose('expired');
-      else if (now >= this.#holdUntil) this.lose('max-hold');
-    }
-    return this.#ended;
+    return this.#ended ?? this.#endedAt(this.#held.now());
   }
 
   assertHeld(): void {
@@ -91,7 +85,8 @@ export class Lease implements LockHandle {
     const parsed = parseDuration(ttl, 'ttl');
     this.assertHeld();
     this.#ttl = parsed;
-    await this.#renew(parsed);
+    const error = await this.#renew(parsed);
+    if (error) throw error;
     this.assertHeld();
   }
 
@@ -118,18 +113,17 @@ export class Lease implements LockHandle {
   putBack(link: StoreLink): void {
     if (this.#keeper.link !== link || this.ended) return;
     const remaining = Math.ceil((this.#trustedUntil - this.#held.now()) / 0.99) + 2;
-    this.#renew(Math.max(this.renews ? this.#ttl : 0, remaining)).catch(ignore);
+    void this.#renew(Math.max(this.renews ? this.#ttl : 0, remaining));
   }
 
-  wake(): void {
-    if (this.ended) return;
-    if (this.renews && !this.#asking) this.#renew(this.#ttl).catch(ignore);
-    else this.#arm(this.#held.now(), Math.min(this.#ttl / 10, RETRY));
+  wake(now: number): void {
+    if (this.#endedAt(now)) return;
+    if (this.renews && !this.#asking) void this.#renew(this.#ttl, now);
+    else this.#arm(now, Math.min(this.#ttl / 10, RETRY));
   }
 
-  /** Sets the alarm for the next renewal before asking, so that a renewal that goes well needs no second one. */
-  #renew(ttl: number): Promise<void> {
-    const askedAt = this.#held.now();
+  /** Gives the store's error, if any. The alarm is set before asking, so a renewal that goes well needs no second one. */
+  #renew(ttl: number, askedAt = this.#held.now()): Promise<unknown> {
     this.#asking++;
     this.#arm(askedAt, ttl / 3);
     return this.#keeper.renew(ttl).then(
@@ -143,9 +137,15 @@ export class Lease implements LockHandle {
       (error: unknown) => {
         this.#asking--;
         if (!this.ended) this.#arm(this.#held.now(), Math.min(ttl / 10, RETRY));
-        throw error;
+        return error;
       },
     );
+  }
+
+  #endedAt(now: number): LossReason | undefined {
+    if (now >= this.#trustedUntil) this.lose('expired');
+    else if (now >= this.#holdUntil) this.lose('max-hold');
+    return this.#ended;
   }
 
   #arm(from: number, renewIn: number): void {

@@ -121,7 +121,8 @@ export class WaitingLine {
   /** Returns how soon the key is free if its holder has died. */
   private async askForFirst(): Promise<number> {
     const [first] = this.waiters;
-    const place = { id: this.id, ticket: first.ticket };
+    // Asking right behind the release saves the next waiter here a round trip. The store's queue still decides.
+    const place = { id: this.id, ticket: first.ticket, onRelease: () => this.waiters.size && this.wake() };
     const answers = await Promise.all(
       this.slots.map((slot) =>
         this.services.desk

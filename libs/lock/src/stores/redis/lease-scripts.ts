@@ -87,14 +87,20 @@ export const RENEW = compile(
   GUARD,
   LEASES,
   `
-local failed, writes, written = {}, {}, {}
+local failed, writes, count, written, lastTtl, expiry, stamp = {}, {}, 0, {}
 for i = 1, size do
-  local key, owner = asks[i], asks[size + i]
-  local ends, holder, queue = open(written[key] or state[i + 3])
-  if holder == owner or (holder == '' and graceUntil > now) then
-    written[key] = close(math.max(ends, now + asks[2 * size + i]), owner, queue)
-    writes[#writes + 1] = key
-    writes[#writes + 1] = written[key]
+  local key, owner, ttl = asks[i], asks[size + i], asks[2 * size + i]
+  local value = written[key] or state[i + 3]
+  local ends = value and sub(value, 15) == owner and tonumber(sub(value, 1, 13))
+  if ttl ~= lastTtl then lastTtl, expiry, stamp = ttl, now + ttl, format('%013d ', now + ttl) end
+  if ends and ends > now and ends <= expiry then
+    value = stamp .. owner
+  else
+    local ends, holder, queue = open(value)
+    value = (holder == owner or (holder == '' and graceUntil > now)) and close(math.max(ends, expiry), owner, queue)
+  end
+  if value then
+    written[key], writes[count + 1], writes[count + 2], count = value, key, value, count + 2
   else
     failed[#failed + 1] = i - 1
   end
@@ -104,7 +110,7 @@ return failed[1] and failed
 `,
 );
 
-/** ARGV[5]: the channel. Returns the positions that failed, if any. Freeing one's own lease is safe in any epoch. */
+/** ARGV[5]: a waiter's channel, less its instance id. Returns the positions that failed, if any. Freeing one's own lease is safe in any epoch. */
 export const RELEASE = compile(
   asks(2),
   `
@@ -122,7 +128,8 @@ for i = 1, size do
     value = close(ends, holder, queue)
     if value then call('HSET', leases, key, value) else call('HDEL', leases, key) end
     -- An ACL may deny this, and a script that fails halfway is not rolled back.
-    if holder == '' and queue[1] then redis.pcall('PUBLISH', ARGV[5], queue[1][3]) end
+    local first = holder == '' and queue[1] and queue[1][3]
+    if first then redis.pcall('PUBLISH', ARGV[5] .. (string.match(first, '^(.*)#') or ''), first) end
   end
 end
 if count > 0 then call('HDEL', leases, unpack(freed)) end

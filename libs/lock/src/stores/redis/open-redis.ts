@@ -13,7 +13,8 @@ import { RedisStore } from './redis.store.js';
 const CLUSTER_TAGS = [570, 750, 130, 310, 606, 426, 246, 520];
 const reconnectDelay = () => 100 + Math.random() * 100;
 
-export function openRedis({ target, redis, prefix, clock, storeTimeout }: Settings): LockStore[] {
+export function openRedis(settings: Settings): LockStore[] {
+  const { target, redis, clock, storeTimeout } = settings;
   const sources = redis
     ? ([redis].flat() as (Redis | Cluster)[])
     : target?.kind === 'redlock'
@@ -23,14 +24,14 @@ export function openRedis({ target, redis, prefix, clock, storeTimeout }: Settin
   if (connections.length > 1) {
     return [
       new RedlockStore(
-        connections.map((connection) => new RedisVoter(connection, prefix)),
+        connections.map((connection) => new RedisVoter(connection, settings)),
         clock,
         storeTimeout / 4,
       ),
     ];
   }
   const [connection] = connections;
-  return (connection.isCluster ? CLUSTER_TAGS : [0]).map((tag) => new RedisStore(connection, prefix, tag));
+  return (connection.isCluster ? CLUSTER_TAGS : [0]).map((tag) => new RedisStore(connection, settings, tag));
 }
 
 /** The app's client is copied, not used: its defaults resend and queue commands, and WAIT would block it. */

@@ -1,4 +1,5 @@
 import { ignore } from '../../clock.js';
+import type { Settings } from '../../config/settings.js';
 import { messageOf } from '../../errors.js';
 import { MAX_BATCH } from '../batcher.js';
 import {
@@ -41,7 +42,8 @@ export class RedisStore implements LockStore {
   protected readonly base: string;
   protected readonly records: string;
   private readonly hash: string;
-  private readonly channel: string;
+  private readonly channels: string;
+  private readonly ownChannel: string;
   private epoch = '';
   private wake?: (waiterId: string) => void;
   private sweeping = false;
@@ -49,13 +51,14 @@ export class RedisStore implements LockStore {
 
   constructor(
     private readonly connection: RedisConnection,
-    prefix: string,
+    { prefix, instanceId }: Pick<Settings, 'prefix' | 'instanceId'>,
     tag = 0,
   ) {
     this.base = `${prefix}:{${tag}}:`;
     this.hash = `${this.base}leases`;
     this.records = `${this.base}records`;
-    this.channel = `${prefix}:wake`;
+    this.channels = `${prefix}:wake:`;
+    this.ownChannel = this.channels + instanceId;
   }
 
   async heartbeat() {
@@ -94,7 +97,7 @@ export class RedisStore implements LockStore {
   }
 
   release(requests: Omit<LeaseRequest, 'ttl'>[]) {
-    return this.forOwners(RELEASE, [...columns(requests, false), this.channel], requests);
+    return this.forOwners(RELEASE, [...columns(requests, false), this.channels], requests);
   }
 
   async leases(keys?: string[]) {
@@ -115,7 +118,7 @@ export class RedisStore implements LockStore {
 
   onWake(listener: (waiterId: string) => void): void {
     this.wake = listener;
-    this.connection.subscribe(this.channel, listener);
+    this.connection.subscribe(this.ownChannel, listener);
   }
 
   async read(keys: string[]) {
