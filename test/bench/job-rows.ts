@@ -7,7 +7,7 @@ import { interleave, percentile } from './measure.js';
 import { schedulers } from './schedulers.js';
 import { startWorker, stopAll } from './workers.js';
 
-/** Start delays of `count` jobs on three instances, for `ticks` ticks after one that warms up. */
+/** Start delays of `count` jobs on three instances, for each of the first `ticks` ticks after all have booted. */
 async function delays(name, count, seconds, ticks) {
   const [redis, ...workers] = await Promise.all([
     RedisServer.start(),
@@ -18,22 +18,22 @@ async function delays(name, count, seconds, ticks) {
   const period = seconds * 1000;
   const job = { name, url: redis.url, count, cron: `*/${seconds} * * * * *`, period, offset: 0 };
   await Promise.all(workers.map((worker, index) => worker.ask('schedule', { ...job, first: index === 0 })));
-  const from = Math.ceil(Date.now() / period) * period + (count > 1000 ? 0 : period);
-  const to = from + ticks * period;
-  await sleep(to - Date.now() - 100);
-  const starts = (await Promise.all(workers.map((worker) => worker.ask('starts'))))
-    .flat()
-    .filter(({ tick }) => tick >= from && tick < to);
+  const from = Math.ceil(Date.now() / period) * period;
+  await sleep(from + ticks * period - Date.now() - 100);
+  const starts = (await Promise.all(workers.map((worker) => worker.ask('starts')))).flat();
   await Promise.all([stopAll(workers), redis.stop()]);
-  const all = starts.map(({ delay }) => delay);
-  // A tick that has not started a whole period later counts as missed, and as that late.
-  const missed = count * ticks - new Set(starts.map(({ key, tick }) => `${key} ${tick}`)).size;
-  return {
-    p50: percentile(all, 0.5),
-    p99: percentile([...all, ...Array(missed).fill(period)], 0.99),
-    missed,
-  };
+  return Array.from({ length: ticks }, (_, index) => {
+    const own = starts.filter(({ tick }) => tick === from + index * period);
+    // A tick that has not started a whole period later counts as missed, and as that late.
+    const missed = count - new Set(own.map(({ key }) => key)).size;
+    const all = [...own.map(({ delay }) => delay), ...Array(missed).fill(period)];
+    return { p99: percentile(all, 0.99), missed };
+  });
 }
+
+const mapValues = (samples, change) =>
+  Object.fromEntries(Object.entries(samples).map(([name, rounds]) => [name, change(rounds)]));
+const laterTicks = (samples) => mapValues(samples, (rounds) => rounds.flatMap((ticks) => ticks.slice(1)));
 
 const timed = async (work) => {
   const began = performance.now();
@@ -43,45 +43,31 @@ const timed = async (work) => {
 
 export const jobRows = {
   async tick(report) {
-    const samples = await interleave(Object.keys(schedulers), 3, (name) => delays(name, 1, 1, 6));
+    const samples = await interleave(Object.keys(schedulers), 3, (name) => delays(name, 1, 1, 7));
     report(
-      {
-        title: 'Tick to start of body, 3 instances: p50',
-        unit: 'ms',
-        goal: 1 / 1.2,
-        lower: true,
-        field: 'p50',
-      },
-      samples,
+      { title: 'Tick to start of body, 3 instances', unit: 'ms', goal: 1 / 1.2, lower: true, field: 'p99' },
+      laterTicks(samples),
     );
   },
 
   async many(report) {
     for (const [count, seconds, ticks] of [
-      [1000, 3, 3],
-      [10_000, 15, 1],
+      [1000, 2, 6],
+      [10_000, 8, 4],
     ]) {
-      const samples = await interleave(Object.keys(schedulers), 1, (name) =>
+      const samples = await interleave(Object.keys(schedulers), 2, (name) =>
         delays(name, count, seconds, ticks),
       );
+      const jobs = `${count.toLocaleString('en')} jobs due at once`;
+      const p99 = { unit: 'ms', lower: true, field: 'p99' };
+      report({ ...p99, title: `${jobs}: p99 start delay`, goal: 4 }, laterTicks(samples));
       report(
-        {
-          title: `${count.toLocaleString('en')} jobs due at once: p99 start delay`,
-          unit: 'ms',
-          goal: 4,
-          lower: true,
-          field: 'p99',
-        },
-        samples,
+        { ...p99, title: `${jobs}: p99 on the first tick` },
+        mapValues(samples, (rounds) => rounds.map(([first]) => first)),
       );
       report(
-        {
-          title: `${count.toLocaleString('en')} jobs due at once: missed`,
-          unit: 'ticks',
-          lower: true,
-          field: 'missed',
-        },
-        samples,
+        { title: `${jobs}: missed`, unit: 'ticks', lower: true },
+        mapValues(samples, (rounds) => [rounds.flat().reduce((sum, { missed }) => sum + missed, 0)]),
       );
     }
   },

@@ -21,23 +21,35 @@ export const runScope = new Scope<RunContext>();
 export const currentRun = (): CronRun | undefined =>
   runScope.current?.open ? runScope.current.run : undefined;
 
-export function cronRun(key: string, tick: number, attempt: number, lease: Holding): CronRun {
-  return {
-    key,
-    scheduledAt: new Date(tick),
-    attempt,
-    fencingToken: lease.fencingToken,
-    guarded: lease.guarded,
-    get signal() {
-      return lease.signal;
-    },
-    assertHeld: () => lease.assertHeld(),
-  };
+/** A class, because an object literal with a getter is slow to make and to collect. */
+export class Run implements CronRun {
+  readonly scheduledAt: Date;
+  readonly fencingToken: number;
+  readonly guarded: boolean;
+  readonly #lease: Holding;
+
+  constructor(
+    readonly key: string,
+    tick: number,
+    readonly attempt: number,
+    lease: Holding,
+  ) {
+    this.scheduledAt = new Date(tick);
+    this.fencingToken = lease.fencingToken;
+    this.guarded = lease.guarded;
+    this.#lease = lease;
+  }
+
+  get signal(): AbortSignal {
+    return this.#lease.signal;
+  }
+
+  readonly assertHeld = (): void => this.#lease.assertHeld();
 }
 
 /** For a method called on an object that no app manages, as in a unit test. */
 export const inertRun = (key: string): CronRun =>
-  cronRun(key, Date.now(), 1, {
+  new Run(key, Date.now(), 1, {
     fencingToken: 0,
     guarded: false,
     signal: new AbortController().signal,

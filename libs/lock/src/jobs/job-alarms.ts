@@ -5,6 +5,8 @@ import type { StoreClock } from '../stores/store-clock.js';
 const SLICE = 64;
 
 export interface Sleeper {
+  /** When the job's last run was claimed: positive if by this instance, negative if by another, 0 if never. */
+  readonly lastClaim: number;
   wake(): void;
 }
 
@@ -16,8 +18,7 @@ export class JobAlarms extends Alarms<Sleeper> {
     super(
       clock,
       () => time.now(),
-      // Instances start at different places, so that they share a crowd of jobs instead of racing for each.
-      (due) => wakeSome(clock, due, Math.floor(Math.random() * due.length), due.length),
+      (due) => wakeFrom(clock, inTurn(due), 0),
     );
   }
 
@@ -30,8 +31,22 @@ export class JobAlarms extends Alarms<Sleeper> {
   }
 }
 
+/**
+ * Instances share a crowd of jobs instead of racing for each. Each begins with those it ran last time, goes on to new
+ * ones from a random place, and ends with the others', starting where their last holders will arrive latest.
+ */
+export function inTurn<Job extends Sleeper>(due: Job[]): Job[] {
+  const offset = Math.floor(Math.random() * due.length);
+  const ranked = due.map((_, index) => {
+    const job = due[(index + offset) % due.length];
+    const claim = job.lastClaim;
+    return { job, claim, group: -Math.sign(claim) };
+  });
+  return ranked.sort((a, b) => a.group - b.group || a.claim - b.claim).map(({ job }) => job);
+}
+
 /** A slice for each turn of the event loop: the first bodies start, and requests are served, while the rest wait. */
-function wakeSome(clock: Clock, due: Sleeper[], from: number, left: number): void {
-  for (let index = 0; index < Math.min(left, SLICE); index++) due[(from + index) % due.length].wake();
-  if (left > SLICE) clock.defer(() => wakeSome(clock, due, from + SLICE, left - SLICE));
+function wakeFrom(clock: Clock, due: Sleeper[], start: number): void {
+  for (const sleeper of due.slice(start, start + SLICE)) sleeper.wake();
+  if (start + SLICE < due.length) clock.defer(() => wakeFrom(clock, due, start + SLICE));
 }

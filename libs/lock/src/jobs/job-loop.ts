@@ -4,10 +4,11 @@ import { LockStoreUnavailableError, LockTimeoutError } from '../errors.js';
 import { instanceOf, newOwner } from '../locks/owner.js';
 import type { CronRun } from './cron-run.js';
 import type { Local, Report } from './decide.js';
+import { Execution, type Start } from './execution.js';
 import { CLOCK_STEP, explainSkip } from './explain-skip.js';
 import type { JobAlarms } from './job-alarms.js';
 import type { Work } from './job-record.js';
-import type { Execution, JobRunner, Start } from './job-runner.js';
+import type { JobRunner } from './job-runner.js';
 import type { Job } from './job.js';
 import type { Ledger } from './ledger.js';
 import { reconcile } from './reconcile.js';
@@ -38,6 +39,7 @@ export class JobLoop {
   private readonly alarm = new Alarm<JobLoop>(this);
   private deferredTick = 0;
   private wakeAt = Infinity;
+  private lastToken = 0;
 
   constructor(
     readonly job: Job,
@@ -78,6 +80,11 @@ export class JobLoop {
     if (this.local.active) void this.wake();
   }
 
+  get lastClaim(): number {
+    const claim = this.ledger.record?.claim;
+    return !claim ? 0 : claim.token === this.lastToken ? claim.token : -claim.token;
+  }
+
   nextTick(): number {
     const { active, schedule, after } = this.local;
     return active ? schedule.next(Math.max(after, this.deferredTick)) : Infinity;
@@ -103,7 +110,7 @@ export class JobLoop {
   async call(body: (run: CronRun) => unknown): Promise<unknown> {
     await this.ledger.link.start();
     let settled: Settled;
-    let execution: Execution | undefined;
+    let result: Promise<unknown> | undefined;
     await this.enqueue(async () => {
       this.local.called = true;
       settled = await this.settle();
@@ -116,14 +123,25 @@ export class JobLoop {
       if (settled && !(settled instanceof Error)) {
         const mine = settled.claim.manual === 'call';
         const started = this.execute(settled, mine ? body : undefined);
-        if (mine) execution = started;
+        if (mine) result = started.result;
       }
       this.sleep();
     });
-    if (execution) return execution.result;
+    if (result) return result;
     if (settled instanceof Error) throw settled;
     const holder = this.ledger.record?.claim?.owner;
     throw new LockTimeoutError(this.job.policy.key, holder && instanceOf(holder), 'is already running');
+  }
+
+  report(owner: string, news: Report): Promise<void> {
+    const { local } = this;
+    if (local.running === owner) {
+      local.running = undefined;
+      local.unguarded = false;
+    }
+    // Only runs without the store can pile up here, and history would not keep more of them.
+    if (local.reports.length <= this.services.settings.historyLimit || news.claim) local.reports.push(news);
+    return this.wake();
   }
 
   private get onStoreDown() {
@@ -242,23 +260,15 @@ export class JobLoop {
     };
   }
 
-  private execute(start: Start, body?: (run: CronRun) => unknown): Execution {
+  private execute(start: Start, body = this.job.body) {
     const { local, services } = this;
     const { claim, guarded } = start;
-    this.local.running = claim.owner;
+    local.running = claim.owner;
     local.unguarded ||= !guarded;
+    this.lastToken = claim.token;
     // Nobody else expects this run, and someone has to notice if it dies.
     if (guarded && claim.manual) services.notify(this.job.policy.key);
-
-    const report = (news: Report) => {
-      if (this.local.running === claim.owner) {
-        this.local.running = undefined;
-        local.unguarded = false;
-      }
-      // Only runs without the store can pile up here, and history would not keep more of them.
-      if (local.reports.length <= services.settings.historyLimit || news.claim) local.reports.push(news);
-      return this.wake();
-    };
-    return services.runner.execute(this.job, this.ledger, start, report, body);
+    const execution = new Execution(this, services.runner, start);
+    return { outcome: execution.outcome, result: execution.perform(body) };
   }
 }

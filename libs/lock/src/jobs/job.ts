@@ -12,7 +12,7 @@ export interface Job {
   name: string;
   handler: Handler;
   interceptors: NestInterceptor[];
-  body(run: CronRun): unknown;
+  body: (run: CronRun) => unknown;
   /** True once the user has ended it in a way that gives no notice. */
   cancelled?(): boolean;
 }

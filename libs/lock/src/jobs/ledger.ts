@@ -1,4 +1,3 @@
-import { ignore } from '../clock.js';
 import { recovering, type StoredRecord } from '../stores/lock-store.js';
 import type { StoreLink } from '../stores/store-link.js';
 import { encodeRecord, type Entry, isNewer, type JobRecord, recordKey } from './job-record.js';
@@ -33,11 +32,8 @@ export class Ledger {
 
   /** Runs `work` alone, so that answers arrive in order, and only after putting back what the store may have lost. */
   exclusively<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.turn.then(() =>
-      this.record && this.epoch !== this.link.epoch ? this.putBack().then(work) : work(),
-    );
-    this.turn = result.catch(ignore);
-    return result;
+    const begin = () => (this.record && this.epoch !== this.link.epoch ? this.putBack().then(work) : work());
+    return (this.turn = this.turn.then(begin, begin));
   }
 
   async read(): Promise<void> {

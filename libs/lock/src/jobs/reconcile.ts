@@ -3,9 +3,10 @@ import { LockStoreUnavailableError } from '../errors.js';
 import { trustedFor } from '../locks/lease.js';
 import { newOwner } from '../locks/owner.js';
 import { decide, type Local } from './decide.js';
+import type { Start } from './execution.js';
 import type { JobPolicy } from './job-options.js';
 import { type JobRecord, revised } from './job-record.js';
-import type { JobRunner, Start } from './job-runner.js';
+import type { JobRunner } from './job-runner.js';
 import type { Ledger } from './ledger.js';
 
 /** How often a run is looked at while ticks wait for it, in case its instance stops before taking them. */

@@ -1,4 +1,4 @@
-import type { GapReason, RunEnd } from './job-record.js';
+import type { GapReason, RunEnd, RunEntry } from './job-record.js';
 
 /**
  * `claimed`: another instance has the tick. `superseded`: the fleet has moved on to a later one.
@@ -42,3 +42,20 @@ export type JobEvent =
   | RunOutcome
   | (RunInfo & { status: 'started'; fencingToken: number })
   | (Tick & { status: 'missed'; until: Date });
+
+export function describe(
+  key: string,
+  { outcome, tick, attempt, instance, startedAt, endedAt, manual, unguarded }: RunEntry,
+): Ran {
+  return {
+    status: outcome,
+    key,
+    scheduledAt: new Date(tick),
+    attempt,
+    instance,
+    manual: manual === true,
+    guarded: !unguarded,
+    startedAt: new Date(startedAt),
+    endedAt: new Date(endedAt),
+  };
+}

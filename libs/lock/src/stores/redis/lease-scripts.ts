@@ -1,5 +1,5 @@
 import { WAITER_TTL } from '../lock-store.js';
-import { CHECK_SERVER, compile, GUARD, ON_PRIMARY, readState, script, TIME } from './script.js';
+import { asks, CHECK_SERVER, compile, GUARD, ON_PRIMARY, readState, script, TIME } from './script.js';
 
 /**
  * A lease is its stamp and its owner, then a line for each waiter, in order: its ticket, its expiry and its id.
@@ -23,12 +23,6 @@ local function close(ends, holder, queue)
   for _, place in ipairs(queue) do value = value .. '\\n' .. table.concat(place, ' ') end
   return value
 end
-`;
-
-/** ARGV[3] is the count and ARGV[4] the columns, each field ending in NUL: far cheaper than an argument for each. */
-const asks = (columns: number) => `
-local size = ARGV[3] + 0
-local asks = { struct.unpack(string.rep('s', size * ${columns}), ARGV[4]) }
 `;
 
 /**

@@ -127,18 +127,23 @@ export class RedisStore implements LockStore {
   }
 
   async swap(requests: SwapRequest[], restoring: boolean) {
-    const args: Argument[] = [restoring ? 'restoring' : ''];
+    const [keys, entries] = [[this.records], [] as string[]];
+    let [names, before, after, ttls, counts, keeps] = ['', '', '', '', '', ''];
     for (const { key, expected, next, ttl, log, keep } of requests) {
-      args.push(key, expected ?? '', next ?? '', ttl ?? '', log.length ? JSON.stringify(log) : '', keep);
+      names += `${key}\0`;
+      before += `${expected ?? ''}\0`;
+      after += `${next ?? ''}\0`;
+      ttls += `${ttl ?? ''}\0`;
+      counts += `${log.length}\0`;
+      keeps += `${keep}\0`;
+      if (log.length || !next) keys.push(this.logKey(key));
+      entries.push(...log);
     }
+    const table = names + before + after + ttls + counts + keeps;
+    const args = [requests.length, table, restoring ? 'restoring' : '', ...entries];
     const claims = (reply: (number | Stamped)[]) =>
       !restoring && reply.some((answer, index) => typeof answer === 'number' && requests[index].ttl);
-    const reply = await this.grant(
-      SWAP,
-      [this.records, ...requests.map(({ key }) => this.logKey(key))],
-      args,
-      claims,
-    );
+    const reply = await this.grant(SWAP, keys, args, claims);
     return reply.map((answer, index) =>
       typeof answer === 'number'
         ? { swapped: true, body: requests[index].next, expiresIn: answer }

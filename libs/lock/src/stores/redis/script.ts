@@ -49,6 +49,12 @@ local graceUntil, token = (state[2] or 0) + 0, (state[3] or 0) + 0
 /** ARGV[1] is the epoch that the caller knows. */
 export const GUARD = `if state[1] ~= ARGV[1] then return redis.error_reply('RECOVERING') end`;
 
+/** ARGV[3] is the count and ARGV[4] the columns, each field ending in NUL: far cheaper than an argument for each. */
+export const asks = (columns: number) => `
+local size = ARGV[3] + 0
+local asks = { struct.unpack(string.rep('s', size * ${columns}), ARGV[4]) }
+`;
+
 /** Leases and records start with a 13-digit expiry and a space. */
 export const STAMPS = `
 local function stamp(ends) return format('%013d ', ends) end

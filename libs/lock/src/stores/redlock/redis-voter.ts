@@ -21,7 +21,11 @@ for i = 1, #KEYS - 3 do
     if value ~= '' then
       ends, stored = now + ttl, ballot .. ' ' .. value
       call('HSET', KEYS[2], key, stamp(ends) .. stored)
-      if cjson.decode(value).body == cjson.null then call('DEL', KEYS[i + 3]) else append(KEYS[i + 3], entries, keep) end
+      if cjson.decode(value).body == cjson.null then
+        call('DEL', KEYS[i + 3])
+      elseif entries ~= '' then
+        append(KEYS[i + 3], keep, unpack(cjson.decode(entries)))
+      end
     end
   end
   reply[i] = { promised, stored or '', math.max(0, ends - now), graceUntil - now }
