@@ -6,6 +6,7 @@ import { DistributedLockService, LockModule, WithLock } from 'nestjs-exclusive-c
 import pg from 'pg';
 
 export const OURS = 'exclusive-cron';
+export const BARE = 'two bare scripts';
 const TTL = 10_000;
 
 class Orders {
@@ -74,6 +75,29 @@ const PEERS = {
   },
 };
 
+/** The least that gives a fencing token and notices a store that forgot: no renewal, queue, time-out or checks. */
+function bareScripts([redis]) {
+  redis.defineCommand('take', {
+    numberOfKeys: 2,
+    lua: `local time, state = redis.call('TIME'), redis.call('HMGET', KEYS[1], 'epoch', 'token')
+      if state[1] or not redis.call('SET', KEYS[2], ARGV[1], 'PX', ${TTL}, 'NX') then return false end
+      local token = math.max((state[2] or 0) + 1, time[1] * 1000000 + time[2])
+      redis.call('HSET', KEYS[1], 'token', token)
+      return token`,
+  });
+  redis.defineCommand('free', {
+    numberOfKeys: 1,
+    lua: `if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end`,
+  });
+  return {
+    async lock(key) {
+      const owner = randomUUID();
+      if (!(await redis.take('state', key, owner))) throw new Error('held');
+      return () => redis.free(key, owner);
+    },
+  };
+}
+
 /** `name` is a library, with `+pipelining` for ioredis's auto-pipelining. `retry` is how often a peer polls a held lock. */
 export async function openContender(name, url, retry = 10) {
   if (name === OURS) {
@@ -89,6 +113,7 @@ export async function openContender(name, url, retry = 10) {
       countHeld: async () => (await locks.list()).length,
     };
   }
+  if (name === BARE) return bareScripts(clients(url));
   if (name === 'upsert and delete') {
     const pool = new pg.Pool({ connectionString: url, max: 20 });
     await pool.query(

@@ -52,7 +52,7 @@ export const jobRows = {
 
   async many(report) {
     for (const [count, seconds, ticks] of [
-      [1000, 2, 6],
+      [1000, 2, 11],
       [10_000, 8, 4],
     ]) {
       const samples = await interleave(Object.keys(schedulers), 2, (name) =>

@@ -5,7 +5,7 @@ import {
   startRedisNodes,
   startSentinel,
 } from '../../libs/dev-servers/src/index.js';
-import { OURS, variants } from './contenders.js';
+import { BARE, OURS, variants } from './contenders.js';
 import { interleave, percentile } from './measure.js';
 import { startContender, startWorker, stopAll } from './workers.js';
 
@@ -46,6 +46,15 @@ export const lockRows = {
       ['@WithLock, 256 callers', 'decorator', 256],
       ['withLock, 1 caller', 'withLock', 1],
     ]),
+
+  floor: async (report, options) =>
+    cycles(
+      report,
+      options,
+      await startRedisNodes(1),
+      [BARE],
+      [['Redis, 1 caller, against the floor', 'lock', 1]],
+    ),
 
   quorum: async (report, options) =>
     cycles(report, options, await startRedisNodes(3), variants([...REDLOCKS, 'redis-semaphore']), [
@@ -108,7 +117,8 @@ export const lockRows = {
         rate: (results.reduce((sum, { inTime }) => sum + inTime, 0) * 1000) / duration,
       };
     };
-    await interleave(Object.keys(fleets), 1, measure(1500));
+    // At under a thousand calls a second, each process takes this long to be compiled.
+    await interleave(Object.keys(fleets), 1, measure(6000));
     const samples = await interleave(Object.keys(fleets), rounds, measure(1500));
     report(
       { title: 'One key, 4 × 8 callers: p99 wait', unit: 'ms', goal: 5, lower: true, field: 'p99' },
@@ -121,7 +131,7 @@ export const lockRows = {
 
   async held(report, { holdFor }) {
     const count = 100_000;
-    const samples = await interleave([OURS, 'redis-semaphore+pipelining'], 1, async (name) => {
+    const samples = await interleave([OURS, 'redis-semaphore+pipelining'], 3, async (name) => {
       const redis = await RedisServer.start();
       const [worker] = await startContender(name, redis.url);
       const result = await worker.ask('hold', { count, duration: holdFor * 1000 });

@@ -67,7 +67,7 @@ test('a lease survives an outage shorter than its TTL, and aborts on time in a l
 test.each(['up', 'down'])(
   'an acquire that times out with the link held %s leaves no orphan',
   async (direction) => {
-    const { redis, link, locks } = await behindLink();
+    const { link, locks } = await behindLink();
     await (await locks.acquire('warm-up', '1s')).release();
     link.hold(direction);
     await expect(locks.tryAcquire('key', '1h')).rejects.toMatchObject(UNAVAILABLE);

@@ -72,6 +72,44 @@ describe('ticks', () => {
     expect([trips('b'), trips('c')]).toEqual([2, 1]);
   });
 
+  test('in a crowd of jobs an instance asks first for those it ran last, and takes over the rest when they are left', async () => {
+    const { world, join } = fleet();
+    const [a, b] = [await join('a'), await join('b')];
+    const keys = Array.from({ length: 200 }, (_, index) => `tenant-${index}`);
+    const ran = [];
+    const register = ({ jobs }, some) =>
+      Promise.all(
+        some.map((key) =>
+          jobs.register({ key, ttl: '30s', every: '10s', handler: () => jobs === a.jobs && ran.push(key) }),
+        ),
+      );
+    const [own, others] = [0, 1].map((side) => keys.filter((_, index) => index % 2 === side));
+    await Promise.all([register(a, own), register(b, others)]);
+    await world.advance(10_000);
+    await register(a, others);
+    b.kill();
+    ran.length = 0;
+    await world.advance(10_000);
+    expect(ran).toHaveLength(200);
+    expect([new Set(ran.slice(0, 100)), new Set(ran.slice(100))]).toEqual([new Set(own), new Set(others)]);
+  });
+
+  test('a job that is registered or triggered under a lock does not share that lock', async () => {
+    const { world, join } = fleet();
+    const { jobs, locks } = await join('a');
+    const order = [];
+    const handler = () => locks.withLock('stock', '5s', () => order.push('job'), { wait: '1m' });
+    const outer = locks.withLock('stock', '5s', async () => {
+      await jobs.register({ key: 'ticking', ttl: '3s', every: '7s', handler });
+      await jobs.register({ key: 'triggered', ttl: '3s', every: '300d', handler });
+      await jobs.trigger('triggered');
+      await world.sleep(7000);
+      order.push('outer');
+    });
+    await Promise.all([outer, world.advance(7500)]);
+    expect(order.slice(0, 3)).toEqual(['outer', 'job', 'job']);
+  });
+
   test('timers that fire 1 ms early and 900 ms late mean the same tick', async () => {
     const { world, join, runs } = fleet();
     const [early, late] = [await join('early'), await join('late')];

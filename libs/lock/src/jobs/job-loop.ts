@@ -2,6 +2,7 @@ import { Alarm } from '../alarms.js';
 import type { Settings } from '../config/settings.js';
 import { LockStoreUnavailableError, LockTimeoutError } from '../errors.js';
 import { instanceOf, newOwner } from '../locks/owner.js';
+import { detached } from '../locks/scope.js';
 import type { CronRun } from './cron-run.js';
 import type { Local, Report } from './decide.js';
 import { Execution, type Start } from './execution.js';
@@ -100,10 +101,7 @@ export class JobLoop {
 
   /** Resolves once a pass that began after this call has ended. Never rejects. */
   wake(): Promise<void> {
-    return (this.waitingPass ??= this.enqueue(() => {
-      this.waitingPass = undefined;
-      return this.pass();
-    }));
+    return (this.waitingPass ??= detached(() => this.enqueue(() => this.pass())));
   }
 
   /** A call by hand: it uses up no tick, and throws if the job is busy. */
@@ -121,9 +119,9 @@ export class JobLoop {
           : this.unguarded({ tick: Math.floor(this.now()), attempt: 1, manual: 'call' });
       }
       if (settled && !(settled instanceof Error)) {
-        const mine = settled.claim.manual === 'call';
-        const started = this.execute(settled, mine ? body : undefined);
-        if (mine) result = started.result;
+        const start = settled;
+        if (start.claim.manual === 'call') result = this.execute(start, body).result;
+        else detached(() => this.execute(start));
       }
       this.sleep();
     });
@@ -160,6 +158,7 @@ export class JobLoop {
 
   private async pass(): Promise<void> {
     const { job, local, services } = this;
+    this.waitingPass = undefined;
     if (local.active && job.cancelled?.()) this.stop();
     const first = local.active ? local.schedule.next(local.after) : Infinity;
     const now = this.now();

@@ -3,6 +3,7 @@ import { Controller, Get, Module, Param, Scope, SetMetadata } from '@nestjs/comm
 import { NestFactory } from '@nestjs/core';
 import { inspect } from 'node:util';
 import { boot, gate, later } from '../../../../test/support/fixtures.js';
+import { World } from '../../../../test/support/simulation.js';
 import { currentLock, LeaderElection, LockModule, WithLock } from '../index.js';
 import { LockTester, LockTestingModule } from '../testing/index.js';
 
@@ -103,6 +104,17 @@ describe('locks', () => {
     expect(await lock.release()).toBe(true);
   });
 
+  test('leases share timers, so a listener for an expiry runs outside the withLock that set the timer', async () => {
+    const { locks } = await boot({ url: 'memory:' });
+    const seen = gate();
+    const bystander = locks.withLock('bystander', '1m', async () => {
+      const lost = await locks.acquire('lost', 50, { renew: false });
+      lost.signal.addEventListener('abort', () => seen.open(currentLock()));
+      return seen.opened;
+    });
+    expect(await bystander).toBeUndefined();
+  });
+
   test('losing one of several keys aborts the handle', async () => {
     const { locks, tester } = await start();
     const lock = await locks.acquire(['b', 'a', 'b'], '3s');
@@ -136,6 +148,40 @@ describe('locks', () => {
     const { locks, said } = await boot(undefined, { imports: [LockModule, LockModule.forRoot()] });
     expect(locks.status()).toMatchObject({ store: 'memory', state: 'up' });
     expect(said('log').filter((line) => line.includes('LOCK_URL is not set'))).toHaveLength(1);
+  });
+});
+
+describe('on a link with a round trip of 20 ms', () => {
+  async function far() {
+    const world = new World();
+    const { link, options } = world.instance('a');
+    const { locks } = await boot(options);
+    Object.assign(link, { mode: 'slow', delay: () => 10 });
+    const timed = async (work) => {
+      const began = world.clock.monotonic();
+      const [took] = await Promise.all([
+        work.then(() => world.clock.monotonic() - began),
+        world.advance(200),
+      ]);
+      return took;
+    };
+    later({ stop: () => Object.assign(link, { mode: 'ok' }) && world.advance(100) });
+    return { world, link, locks, timed };
+  }
+
+  test('several free keys are taken in one', async () => {
+    const { locks, timed } = await far();
+    expect(await timed(locks.acquire(['a', 'b', 'c'], '5s'))).toBe(20);
+  });
+
+  test('a lock passes between two waiters of one process in one', async () => {
+    const { world, locks, timed } = await far();
+    const holder = locks.acquire('key', '5s');
+    const [first, second] = [locks.acquire('key', '5s'), locks.acquire('key', '5s')];
+    await world.advance(100);
+    await timed((await holder).release());
+    void (await first).release();
+    expect(await timed(second)).toBe(20);
   });
 });
 

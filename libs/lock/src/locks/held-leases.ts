@@ -1,6 +1,7 @@
 import { Alarms } from '../alarms.js';
 import type { Clock } from '../clock.js';
 import type { Lease } from './lease.js';
+import { detached } from './scope.js';
 
 /** Every live lease waits for its next renewal or its end, so their alarms are also the list of them. */
 export class HeldLeases extends Alarms<Lease> {
@@ -8,7 +9,7 @@ export class HeldLeases extends Alarms<Lease> {
     super(
       clock,
       () => clock.monotonic(),
-      (due, now) => due.forEach((lease) => lease.wake(now)),
+      (due, now) => detached(() => due.forEach((lease) => lease.wake(now))),
     );
   }
 

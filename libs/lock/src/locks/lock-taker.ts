@@ -120,16 +120,13 @@ export class LockTaker {
     const held: Lease[] = [];
     let group: LeaseGroup | undefined;
     try {
+      // A caller that cannot wait begins with the first key alone, so that of two who want the same keys one wins.
+      if (deadline !== undefined) await this.takeNext(plan, held);
       while (held.length < plan.keys.length) {
         const first = await this.takeOne(plan.keys[held.length], plan, deadline);
         if (!(first instanceof Lease)) return first;
         held.push(first);
-        const rest = await Promise.all(
-          plan.keys.slice(held.length).map((key) => this.takeOne(key, plan).catch(() => undefined)),
-        );
-        const gap = rest.findIndex((answer) => !(answer instanceof Lease));
-        held.push(...(rest.splice(0, gap < 0 ? rest.length : gap) as Lease[]));
-        await Promise.all(rest.filter((answer) => answer instanceof Lease).map((lease) => lease.release()));
+        await this.takeNext(plan, held);
       }
       const token = Math.max(...held.map(({ fencingToken }) => fencingToken));
       // Shards count separately, and the next holder of any of the keys must get a higher token than this.
@@ -146,5 +143,20 @@ export class LockTaker {
     } finally {
       if (!group) await Promise.all(held.map((lease) => lease.release()));
     }
+  }
+
+  /** Asks for all the keys still missing, and keeps those before the first that it did not get. */
+  private async takeNext(plan: LockPlan, held: Lease[]): Promise<void> {
+    const answers = await Promise.allSettled(
+      plan.keys.slice(held.length).map((key) => this.takeOne(key, plan)),
+    );
+    const leases = answers.map(
+      (answer) => 'value' in answer && answer.value instanceof Lease && answer.value,
+    );
+    const gap = leases.indexOf(false);
+    held.push(...(leases.splice(0, gap < 0 ? leases.length : gap) as Lease[]));
+    if (gap < 0) return;
+    await Promise.all(leases.filter((lease) => lease !== false).map((lease) => lease.release()));
+    if ('reason' in answers[gap]) throw answers[gap].reason;
   }
 }

@@ -1,4 +1,9 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
+import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
+
+const root = new AsyncResource('ExclusiveCron');
+
+/** Runs `work` outside every scope, the app's own too, so that it cannot share the lock of whoever set it off. */
+export const detached = <T>(work: () => T): T => root.runInAsyncScope(work);
 
 /** A value that the code called from `run` can reach. */
 export class Scope<T> {

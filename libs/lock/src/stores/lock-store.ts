@@ -1,6 +1,6 @@
 import { LockStoreUnavailableError } from '../errors.js';
 
-/** The version of the keys, rows and records in docs/stored-format.md. */
+/** The version of the keys, rows and records in docs/stores.md. */
 export const FORMAT_VERSION = 1;
 /** How long a store that forgot grants nothing, while instances put back what they know. */
 export const GRACE = 2000;
@@ -95,7 +95,10 @@ export interface Finding {
   detail: string;
 }
 
-/** One client's view of a store. It holds no policy: that is written once, above it. */
+/**
+ * One client's view of a store. It holds no policy: that is written once, above it. No text that it is given contains
+ * NUL, no key starts with a dot, no body is empty, and no owner or waiter id has a line break.
+ */
 export interface LockStore extends LeaseStore, RecordStore {
   /** Comes before any other call. Those throw if the epoch is no longer the one last returned here. */
   heartbeat(): Promise<Heartbeat>;

@@ -113,6 +113,37 @@ export const contractCases: Cases = {
     assert.ok(!(await store.recordKeys()).includes('logged'));
   },
 
+  async 'in one batch of swaps each record gets its own answer and its own log'(rig) {
+    const { store } = await open(rig, 'mixed');
+    const ask = (key: string, expected: string | null, next: string | null, ...log: string[]) => ({
+      key,
+      expected,
+      next,
+      log,
+      keep: 5,
+    });
+    await store.swap([ask('gone', null, 'old', 'g'), ask('kept', null, 'old', 'k')], false);
+    const batch = [
+      ask('kept', 'wrong', 'new', 'x', 'y'),
+      ask('quiet', null, 'new'),
+      ask('gone', 'old', null),
+      ask('twice', null, 'new', 't1', 't2'),
+      ask('once', null, 'new', 'o'),
+    ];
+    const answers = (await store.swap(batch, false)) as Swapped[];
+    const logs = (await store.logs(batch.map(({ key }) => ({ key, limit: 5 })))) as string[][];
+    assert.deepEqual(
+      answers.map(({ swapped, body }, index) => [swapped, body, ...logs[index].sort()]),
+      [
+        [false, 'old', 'k'],
+        [true, 'new'],
+        [true, null],
+        [true, 'new', 't1', 't2'],
+        [true, 'new', 'o'],
+      ],
+    );
+  },
+
   async 'of concurrent swaps from one value, one takes effect'(rig) {
     const stores = (await rig.fleet(3)).map(({ storeFor }) => storeFor('raced'));
     let expected: string | null = null;
