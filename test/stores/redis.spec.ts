@@ -1,8 +1,11 @@
 import { describe, expect, test } from '@jest/globals';
+import fc from 'fast-check';
 import { Redis } from 'ioredis';
 import { once } from 'node:events';
 import { inspect } from 'node:util';
 import { RedisServer, startCluster, startRedisNodes } from '../../libs/dev-servers/src/index.js';
+import { RedisConnection } from '../../libs/lock/src/stores/redis/redis-connection.js';
+import { RedisStore } from '../../libs/lock/src/stores/redis/redis.store.js';
 import { boot, later } from '../support/fixtures.js';
 import { Link } from '../support/proxy.js';
 import { sleep, until } from '../support/until.js';
@@ -106,6 +109,65 @@ test('a deleted lease aborts its holder at the next renewal; SCRIPT FLUSH and a 
   await redis.call('SCRIPT', 'FLUSH');
   expect(deleted.signal.reason.reason).toBe('taken');
   expect([await kept.release(), await garbled.release()]).toEqual([true, true]);
+});
+
+test('out of memory, a release still works, also in a batch with a waiter that leaves', async () => {
+  const { redis, locks } = await behindLink();
+  const [mine] = await Promise.all(['mine', 'busy'].map((key) => locks.acquire(key, '1m')));
+  const stop = new AbortController();
+  const waiting = locks.acquire('busy', '1m', { signal: stop.signal }).catch(() => 'left');
+  await until(async () => (await redis.call('HGET', LEASES, 'lock:busy')).includes('\n'));
+  await redis.call('CONFIG', 'SET', 'maxmemory', 100_000);
+  stop.abort();
+  expect([await mine.release(), await waiting]).toEqual([true, 'left']);
+  expect(await leaseNames(redis)).toEqual(['lock:busy']);
+});
+
+test('waiters get their turns by ticket and id, whoever has left or died', async () => {
+  const { redis } = await behindLink();
+  const store = later(
+    new RedisStore(new RedisConnection(new Redis(redis.url, { lazyConnect: true })), {
+      prefix: 'lock',
+      instanceId: 'a',
+    }),
+  );
+  await store.heartbeat();
+  // Each id ends with the one before it.
+  const id = fc.constantFrom('a#1', 'a a#1', 'b a a#1', 'a#10', 'b#1', 'c#1');
+  const step = fc.record({
+    id,
+    ticket: fc.constantFrom(1, 9, 10, 1_800_000_000_000),
+    then: fc.constantFrom('stays', 'stays', 'leaves', 'dies'),
+  });
+  let round = 0;
+  await fc.assert(
+    fc.asyncProperty(fc.array(step, { maxLength: 12, size: 'max' }), async (steps) => {
+      const key = `key-${round++}`;
+      const ask = async (owner, waiter?) => (await store.acquire([{ key, owner, ttl: 5000, waiter }]))[0];
+      const queue = new Map();
+      await ask('holder');
+      for (const { then, ...waiter } of steps) {
+        await ask('refused', waiter);
+        if (then === 'stays') queue.set(waiter.id, waiter);
+        else queue.delete(waiter.id);
+        if (then === 'leaves') await store.release([{ key, owner: waiter.id }]);
+        if (then !== 'dies') continue;
+        const value = await redis.call('HGET', LEASES, key);
+        const line = new RegExp(`(\\n\\d{13}) \\d{13}(\\t${waiter.id}(\\n|$))`);
+        await redis.call('HSET', LEASES, key, value.replace(line, '$1 0000000000001$2'));
+      }
+      await store.release([{ key, owner: 'holder' }]);
+      const turns = [...queue.values()].sort((a, b) => a.ticket - b.ticket || (a.id < b.id ? -1 : 1));
+      for (const [turn, waiter] of turns.entries()) {
+        for (const early of turns.slice(turn + 1))
+          expect(await ask('early', early)).toMatchObject({ owner: null });
+        expect(await ask('next', waiter)).toEqual(expect.any(Number));
+        await store.release([{ key, owner: 'next' }]);
+      }
+      expect(await redis.call('HEXISTS', LEASES, key)).toBe(0);
+    }),
+    { seed: 7, numRuns: 100 },
+  );
 });
 
 test('if the whole hash of leases is evicted, its holders put them back before anything is granted', async () => {

@@ -20,6 +20,8 @@ export class Alarms<Sleeper> {
   private readonly moments = new Map<number, Moment<Sleeper>>();
   /** The moment emptied last keeps its timer, because the next brief lease will want the same one. */
   private spare?: Moment<Sleeper>;
+  /** At shutdown nothing may linger, because a timer keeps the process alive. */
+  protected closing = false;
 
   constructor(
     private readonly clock: Clock,
@@ -55,6 +57,7 @@ export class Alarms<Sleeper> {
       this.dropSpare();
       this.spare = moment;
     }
+    if (this.closing) this.dropSpare();
   }
 
   /** Once every alarm is cleared, this leaves no timer running. */

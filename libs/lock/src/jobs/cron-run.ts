@@ -23,6 +23,15 @@ export const currentRun = (): CronRun | undefined =>
 
 /** A class, because an object literal with a getter is slow to make and to collect. */
 export class Run implements CronRun {
+  /** On each run, not on the prototype, so that `{ ...run }` keeps it. */
+  static readonly #signal = {
+    enumerable: true,
+    get(this: Run) {
+      return this.#lease.signal;
+    },
+  };
+
+  declare readonly signal: AbortSignal;
   readonly scheduledAt: Date;
   readonly fencingToken: number;
   readonly guarded: boolean;
@@ -38,10 +47,7 @@ export class Run implements CronRun {
     this.fencingToken = lease.fencingToken;
     this.guarded = lease.guarded;
     this.#lease = lease;
-  }
-
-  get signal(): AbortSignal {
-    return this.#lease.signal;
+    Object.defineProperty(this, 'signal', Run.#signal);
   }
 
   readonly assertHeld = (): void => this.#lease.assertHeld();

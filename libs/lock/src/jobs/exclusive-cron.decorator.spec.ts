@@ -88,7 +88,8 @@ describe('scheduling', () => {
     const { app, tester } = await start([Service]);
     app.get(Service).work = async (run) => expect(await Promise.resolve().then(currentRun)).toBe(run);
     expect((await tester.fireTick('job')).status).toBe('succeeded');
-    expect(app.get(Service).runs[0]).toMatchObject({
+    expect({ ...app.get(Service).runs[0] }).toMatchObject({
+      signal: expect.any(AbortSignal),
       key: 'job',
       attempt: 1,
       guarded: true,

@@ -118,11 +118,7 @@ export class JobLoop {
           ? undefined
           : this.unguarded({ tick: Math.floor(this.now()), attempt: 1, manual: 'call' });
       }
-      if (settled && !(settled instanceof Error)) {
-        const start = settled;
-        if (start.claim.manual === 'call') result = this.execute(start, body).result;
-        else detached(() => this.execute(start));
-      }
+      if (settled && !(settled instanceof Error)) result = this.execute(settled, body).result;
       this.sleep();
     });
     if (result) return result;

@@ -104,6 +104,16 @@ describe('locks', () => {
     expect(await lock.release()).toBe(true);
   });
 
+  test('a call that goes ahead after the app has closed leaves no timer to keep the process alive', async () => {
+    const world = new World();
+    const { link, options } = world.instance('a');
+    const [{ app, locks }] = await Promise.all([boot(options), world.advance(1000)]);
+    link.mode = 'lose-request';
+    const late = locks.withLock('key', '1m', () => 'ran', { onStoreDown: 'run' });
+    await Promise.all([app.close(), world.advance(10_000)]);
+    expect([await late, world.clock.timers.size]).toEqual(['ran', 0]);
+  });
+
   test('leases share timers, so a listener for an expiry runs outside the withLock that set the timer', async () => {
     const { locks } = await boot({ url: 'memory:' });
     const seen = gate();

@@ -14,6 +14,7 @@ export class HeldLeases extends Alarms<Lease> {
   }
 
   abortAll(): void {
+    this.closing = true;
     for (const lease of this.sleepers) lease.lose('shutdown');
     this.dropSpare();
   }

@@ -2,26 +2,43 @@ import { WAITER_TTL } from '../lock-store.js';
 import { asks, CHECK_SERVER, compile, GUARD, ON_PRIMARY, readState, script, TIME } from './script.js';
 
 /**
- * A lease is its stamp and its owner, then a line for each waiter, in order: its ticket, its expiry and its id.
- * `open` leaves out what has expired and the waiter that is leaving; `close` gives false if nothing is left.
+ * A lease is its stamp and its owner, then a line for each waiter, in order: a break, its ticket and its expiry (28
+ * characters), a tab and its id. The queue stays a string, because parsing a long one would block Redis.
+ * `open` leaves out the waiter that is leaving and the dead at the front, and also gives the first id and its expiry.
  * Defining a function costs time on every run, so the busy scripts do it only for a key that is contended.
  */
 const LEASES = `
+local match, LINE = string.match, '^\\n(%d+) (%d+)\\t([^\\n]*)()'
 local function open(value, leaving)
-  if not value then return 0, '', {} end
-  local ends, holder, lines = string.match(value, '^(%d*) ?([^\\n]*)(.*)')
-  local queue = {}
-  for ticket, expiry, id in string.gmatch(lines, '\\n(%d+) (%d+) ([^\\n]+)') do
-    if id ~= leaving and expiry + 0 > now then queue[#queue + 1] = { ticket, expiry, id } end
-  end
+  if not value then return 0, '', '' end
+  local ends, holder, at = match(value, '^(%d*) ?([^\\n]*)()')
   ends = tonumber(ends) or 0
-  return ends, ends > now and holder or '', queue
+  if ends <= now then holder = '' end
+  if leaving then
+    local from, to = string.find(value .. '\\n', '\\t' .. leaving .. '\\n', at, true)
+    if from then value = sub(value, 1, from - 29) .. sub(value, to) end
+  end
+  while true do
+    local _, expiry, id, after = match(value, LINE, at)
+    if not id then return ends, holder, '' end
+    if expiry + 0 > now then return ends, holder, sub(value, at), id, expiry end
+    at = after
+  end
 end
 local function close(ends, holder, queue)
-  if holder == '' and not queue[1] then return false end
-  local value = format('%013d ', ends) .. holder
-  for _, place in ipairs(queue) do value = value .. '\\n' .. table.concat(place, ' ') end
-  return value
+  return (holder ~= '' or queue ~= '') and format('%013d ', ends) .. holder .. queue
+end
+`;
+
+/** Splits a queue at a waiter's place, and drops the dead that it passes. */
+const SPLIT = `
+local function split(queue, ticket, waiter)
+  local at = 1
+  while true do
+    local theirs, expiry, id, after = match(queue, LINE, at)
+    if not id or theirs > ticket or (theirs == ticket and id > waiter) then return sub(queue, 1, at - 1), sub(queue, at) end
+    if expiry + 0 > now then at = after else queue = sub(queue, 1, at - 1) .. sub(queue, after) end
+  end
 end
 `;
 
@@ -47,19 +64,19 @@ for i = 1, size do
     value = stamp .. owner
   else
     ${LEASES}
-    local ticket, waiter = string.match(ARGV[4 + i] or '', '(%d+) (.+)')
-    local ends, holder, queue = open(value, waiter)
-    local position = #queue + 1
-    while waiter and position > 1 do
-      local before = queue[position - 1]
-      if before[1] + 0 < ticket + 0 or (before[1] == ticket and before[3] < waiter) then break end
-      position = position - 1
+    ${SPLIT}
+    local ticket, waiter = match(ARGV[4 + i] or '', '(%d+) (.+)')
+    local ends, holder, queue, _, firstExpiry = open(value, waiter)
+    local ahead, behind = queue, ''
+    if waiter then
+      ticket = format('%013d', ticket)
+      ahead, behind = split(queue, ticket, waiter)
     end
-    if holder == owner or (holder == '' and position == 1) then
+    if holder == owner or (holder == '' and ahead == '') then
       ends, holder = now + ttl, owner
     else
-      reply[#reply + 1] = { i - 1, holder, (holder == '' and queue[1][2] or ends) - now }
-      if waiter then table.insert(queue, position, { ticket, format('%d', now + ${WAITER_TTL}), waiter }) end
+      reply[#reply + 1] = { i - 1, holder, (holder == '' and firstExpiry or ends) - now }
+      if waiter then queue = ahead .. format('\\n%s %013d\\t', ticket, now + ${WAITER_TTL}) .. waiter .. behind end
     end
     value = close(ends, holder, queue)
   end
@@ -115,15 +132,16 @@ for i = 1, size do
     count = count + 1
     freed[count] = key
   else
+    -- Out of memory, Redis stops a script whose first write could add data, and the other releases with it.
+    ${ON_PRIMARY}
     ${TIME}
     ${LEASES}
-    local ends, holder, queue = open(call('HGET', leases, key), owner)
+    local ends, holder, queue, first = open(call('HGET', leases, key), owner)
     if holder == owner then ends, holder = 0, '' else failed[#failed + 1] = i - 1 end
     value = close(ends, holder, queue)
     if value then call('HSET', leases, key, value) else call('HDEL', leases, key) end
     -- An ACL may deny this, and a script that fails halfway is not rolled back.
-    local first = holder == '' and queue[1] and queue[1][3]
-    if first then redis.pcall('PUBLISH', ARGV[5] .. (string.match(first, '^(.*)#') or ''), first) end
+    if first and holder == '' then redis.pcall('PUBLISH', ARGV[5] .. (match(first, '^(.*)#') or ''), first) end
   end
 end
 if count > 0 then call('HDEL', leases, unpack(freed)) end

@@ -56,7 +56,7 @@ local asks = { struct.unpack(string.rep('s', size * ${columns}), ARGV[4]) }
 `;
 
 /** Leases and records start with a 13-digit expiry and a space. */
-export const STAMPS = `
+const STAMPS = `
 local function stamp(ends) return format('%013d ', ends) end
 local function unstamp(value)
   if not value then return 0, false end
