@@ -7,7 +7,10 @@ import { interleave, percentile } from './measure.js';
 import { schedulers } from './schedulers.js';
 import { startWorker, stopAll } from './workers.js';
 
-/** Start delays of `count` jobs on three instances, for each of the first `ticks` ticks after all have booted. */
+/**
+ * Start delays of `count` jobs on three instances, for each of the first `ticks` ticks after all have booted.
+ * `seconds` must divide a minute, or the cron expression is not a fixed period.
+ */
 async function delays(name, count, seconds, ticks) {
   const [redis, ...workers] = await Promise.all([
     RedisServer.start(),
@@ -53,7 +56,7 @@ export const jobRows = {
   async many(report) {
     for (const [count, seconds, ticks] of [
       [1000, 2, 11],
-      [10_000, 8, 4],
+      [10_000, 10, 4],
     ]) {
       const samples = await interleave(Object.keys(schedulers), 2, (name) =>
         delays(name, count, seconds, ticks),
