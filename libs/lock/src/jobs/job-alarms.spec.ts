@@ -1,6 +1,8 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { inTurn } from './job-alarms.js';
+import { Alarm } from '../alarms.js';
+import { ManualClock } from '../testing/manual-clock.js';
+import { inTurn, JobAlarms } from './job-alarms.js';
 
 test('every due job is woken once: own ones from the earliest, then new ones, then others’ from the latest', () => {
   fc.assert(
@@ -16,3 +18,22 @@ test('every due job is woken once: own ones from the earliest, then new ones, th
     { seed: 7 },
   );
 });
+
+test.each([
+  ['answers at once', () => Promise.resolve(), 1000],
+  ['never answers', () => new Promise(() => {}), 128],
+])(
+  'a crowd is woken as fast as the store answers, and all of it if the store %s',
+  async (_, answer, atOnce) => {
+    const clock = new ManualClock();
+    const alarms = new JobAlarms({ now: () => clock.monotonic() }, clock);
+    const woken = [];
+    for (let id = 0; id < 1000; id++) {
+      alarms.set(new Alarm({ lastClaim: 0, wake: () => woken.push(id) && answer() }), clock.monotonic() + 10);
+    }
+    await clock.advance(10);
+    expect(woken).toHaveLength(atOnce);
+    await clock.advance(60);
+    expect([woken.length, new Set(woken).size, clock.timers.size]).toEqual([1000, 1000, 0]);
+  },
+);

@@ -3,11 +3,15 @@ import type { Clock } from '../clock.js';
 import type { StoreClock } from '../stores/store-clock.js';
 
 const SLICE = 64;
+const OPEN_SLICES = 2;
+/** How long the next slice waits for an answer to those before it, so that a far store or a stuck job delays little. */
+const PATIENCE = 4;
 
 export interface Sleeper {
   /** When the job's last run was claimed: positive if by this instance, negative if by another, 0 if never. */
   readonly lastClaim: number;
-  wake(): void;
+  /** Resolves once the store has answered. Never rejects. */
+  wake(): Promise<void>;
 }
 
 /** Wakes jobs at a time on the store's clock. */
@@ -18,7 +22,7 @@ export class JobAlarms extends Alarms<Sleeper> {
     super(
       clock,
       () => time.now(),
-      (due) => wakeFrom(clock, inTurn(due), 0),
+      (due) => wakeInSlices(clock, inTurn(due)),
     );
   }
 
@@ -45,8 +49,21 @@ export function inTurn<Job extends Sleeper>(due: Job[]): Job[] {
   return ranked.sort((a, b) => a.group - b.group || a.claim - b.claim).map(({ job }) => job);
 }
 
-/** A slice for each turn of the event loop: the first bodies start, and requests are served, while the rest wait. */
-function wakeFrom(clock: Clock, due: Sleeper[], start: number): void {
-  for (const sleeper of due.slice(start, start + SLICE)) sleeper.wake();
-  if (start + SLICE < due.length) clock.defer(() => wakeFrom(clock, due, start + SLICE));
+/**
+ * The first bodies start, and requests are served, while the rest wait. Waking jobs faster than the store answers
+ * would only keep their attempts alive long enough to be costly to collect.
+ */
+function wakeInSlices(clock: Clock, due: Sleeper[]): void {
+  let [woken, open] = [0, 0];
+  let timer: unknown;
+  const next = () => {
+    clock.clearTimer(timer);
+    let last: Promise<void> | undefined;
+    for (const sleeper of due.slice(woken, (woken += SLICE))) last = sleeper.wake();
+    if (woken >= due.length) return;
+    void last!.then(() => --open < OPEN_SLICES && next());
+    if (++open < OPEN_SLICES) clock.defer(next);
+    else timer = clock.setTimer(next, PATIENCE);
+  };
+  next();
 }
