@@ -137,7 +137,7 @@ test('waiters get their turns by ticket and id, whoever has left or died', async
   const step = fc.record({
     id,
     ticket: fc.constantFrom(1, 9, 10, 1_800_000_000_000),
-    then: fc.constantFrom('stays', 'stays', 'leaves', 'dies'),
+    fate: fc.constantFrom('stays', 'stays', 'leaves', 'dies'),
   });
   let round = 0;
   await fc.assert(
@@ -146,12 +146,12 @@ test('waiters get their turns by ticket and id, whoever has left or died', async
       const ask = async (owner, waiter?) => (await store.acquire([{ key, owner, ttl: 5000, waiter }]))[0];
       const queue = new Map();
       await ask('holder');
-      for (const { then, ...waiter } of steps) {
+      for (const { fate, ...waiter } of steps) {
         await ask('refused', waiter);
-        if (then === 'stays') queue.set(waiter.id, waiter);
+        if (fate === 'stays') queue.set(waiter.id, waiter);
         else queue.delete(waiter.id);
-        if (then === 'leaves') await store.release([{ key, owner: waiter.id }]);
-        if (then !== 'dies') continue;
+        if (fate === 'leaves') await store.release([{ key, owner: waiter.id }]);
+        if (fate !== 'dies') continue;
         const value = await redis.call('HGET', LEASES, key);
         const line = new RegExp(`(\\n\\d{13}) \\d{13}(\\t${waiter.id}(\\n|$))`);
         await redis.call('HSET', LEASES, key, value.replace(line, '$1 0000000000001$2'));
@@ -159,8 +159,9 @@ test('waiters get their turns by ticket and id, whoever has left or died', async
       await store.release([{ key, owner: 'holder' }]);
       const turns = [...queue.values()].sort((a, b) => a.ticket - b.ticket || (a.id < b.id ? -1 : 1));
       for (const [turn, waiter] of turns.entries()) {
-        for (const early of turns.slice(turn + 1))
+        for (const early of turns.slice(turn + 1)) {
           expect(await ask('early', early)).toMatchObject({ owner: null });
+        }
         expect(await ask('next', waiter)).toEqual(expect.any(Number));
         await store.release([{ key, owner: 'next' }]);
       }
