@@ -24,11 +24,11 @@ class MemoryVoter extends MemoryStore {
     Object.assign(this, { node, time: clock });
   }
   async vote(proposals) {
-    return proposals.map(({ key, ballot, value, ttl, append = [] }) => {
+    return proposals.map(({ key, ballot, value, ttl }) => {
       const slot = (this.node.slots[key] ??= {
         promised: '',
         accepted: '',
-        value: { body: null, log: [] },
+        value: { body: null, log: [], earlier: [] },
         ends: 0,
         log: [],
       });
@@ -36,7 +36,12 @@ class MemoryVoter extends MemoryStore {
         Object.assign(
           slot,
           { promised: ballot },
-          value && { accepted: ballot, value, ends: this.time.wall() + ttl, log: [...slot.log, ...append] },
+          value && {
+            accepted: ballot,
+            value,
+            ends: this.time.wall() + ttl,
+            log: [...slot.log, ...value.earlier],
+          },
         );
       }
       return { ...slot, expiresIn: Math.max(0, slot.ends - this.time.wall()), recovering: false };

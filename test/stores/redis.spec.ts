@@ -4,8 +4,11 @@ import { Redis } from 'ioredis';
 import { once } from 'node:events';
 import { inspect } from 'node:util';
 import { RedisServer, startCluster, startRedisNodes } from '../../libs/dev-servers/src/index.js';
+import { systemClock } from '../../libs/lock/src/clock.js';
 import { RedisConnection } from '../../libs/lock/src/stores/redis/redis-connection.js';
 import { RedisStore } from '../../libs/lock/src/stores/redis/redis.store.js';
+import { RedisVoter } from '../../libs/lock/src/stores/redlock/redis-voter.js';
+import { RedlockStore } from '../../libs/lock/src/stores/redlock/redlock.store.js';
 import { boot, later } from '../support/fixtures.js';
 import { Link } from '../support/proxy.js';
 import { sleep, until } from '../support/until.js';
@@ -20,6 +23,13 @@ async function behindLink(options = {}) {
   const redis = later(await RedisServer.start());
   const link = later(await Link.to(redis.port));
   return { redis, link, ...(await boot({ url: link.through(redis.url), storeTimeout: 400, ...options })) };
+}
+
+async function direct(Store, { url }) {
+  const connection = new RedisConnection(new Redis(url, { lazyConnect: true }));
+  const store = later(new Store(connection, { prefix: 'lock', instanceId: 'direct' }));
+  await store.heartbeat();
+  return store;
 }
 
 test('a lock is a stamp and an owner, and once released or expired leaves nothing of its own', async () => {
@@ -125,13 +135,7 @@ test('out of memory, a release still works, also in a batch with a waiter that l
 
 test('waiters get their turns by ticket and id, whoever has left or died', async () => {
   const { redis } = await behindLink();
-  const store = later(
-    new RedisStore(new RedisConnection(new Redis(redis.url, { lazyConnect: true })), {
-      prefix: 'lock',
-      instanceId: 'a',
-    }),
-  );
-  await store.heartbeat();
+  const store = await direct(RedisStore, redis);
   // Each id ends with the one before it.
   const id = fc.constantFrom('a#1', 'a a#1', 'b a a#1', 'a#10', 'b#1', 'c#1');
   const step = fc.record({
@@ -274,6 +278,36 @@ describe('a quorum', () => {
     await nodes[0].kill();
     await sleep(1600);
     expect(await lock.release()).toBe(true);
+  });
+
+  test('a write that reached one node and is finished by a reader takes the history before it along, once', async () => {
+    const { nodes } = later(await startRedisNodes(3));
+    const voters = await Promise.all(nodes.map((node) => direct(RedisVoter, node)));
+    const where = (reaches) => {
+      const partial = (voter, node) => (call) => (batch) =>
+        reaches(node, batch[0]) ? voter[call](batch) : Promise.reject(new Error('unreachable'));
+      const reached = voters.map(partial).map((pass) => ({ vote: pass('vote'), logs: pass('logs') }));
+      return new RedlockStore(reached, systemClock, 2000);
+    };
+    const write = (store, expected, next) =>
+      store.swap([{ key: 'job', expected, next, log: [`wrote ${next}`], keep: 9 }], true);
+
+    await write(
+      where(() => true),
+      null,
+      'one',
+    );
+    const [unfinished] = await write(
+      where((node, { value }) => node === 0 || !value),
+      'one',
+      'two',
+    );
+    expect(unfinished).toMatchObject({ reason: 'no-quorum' });
+    expect(await where((node) => node !== 2).read(['job'])).toMatchObject([{ body: 'two' }]);
+
+    const everything = [{ key: 'job', limit: 9 }];
+    expect(await where((node) => node !== 0).logs(everything)).toEqual([['wrote two', 'wrote one']]);
+    for (const voter of voters) expect(await voter.logs(everything)).toEqual([['wrote one']]);
   });
 
   test('one server under two addresses fails the boot', async () => {

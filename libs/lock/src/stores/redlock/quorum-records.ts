@@ -82,19 +82,9 @@ export class QuorumRecords implements RecordStore {
           return { swapped: proposed && value.body === swap?.next, value, expiresIn };
         } else {
           proposed = true;
-          const next = { body: swap.next, log: swap.log };
+          const next = { body: swap.next, log: swap.log, earlier: value.log };
           const ttl = swap.next === null ? 0 : (swap.ttl ?? expiresIn);
-          if (
-            await this.propose({
-              key,
-              ballot,
-              restoring,
-              value: next,
-              ttl,
-              append: value.log,
-              keep: swap.keep,
-            })
-          ) {
+          if (await this.propose({ key, ballot, restoring, value: next, ttl, keep: swap.keep })) {
             return { swapped: true, value: next, expiresIn: ttl };
           }
         }

@@ -5,26 +5,27 @@ import type { Proposal, Vote, Voter } from './voter.js';
 
 /**
  * KEYS: leases, records, promises, each record's log. ARGV from 3, for each record: its key, the ballot, the value as
- * JSON, a TTL, log entries as JSON and how many to keep. A stored record is its expiry, its ballot and its value.
+ * JSON, a TTL and how many log entries to keep. A stored record is its expiry, its ballot and its value.
  */
 const VOTE = script(
   APPEND,
   `
 local reply = {}
 for i = 1, #KEYS - 3 do
-  local key, ballot, value, ttl, entries, keep = unpack(ARGV, 6 * i - 3, 6 * i + 2)
+  local key, ballot, value, ttl, keep = unpack(ARGV, 5 * i - 2, 5 * i + 2)
   local promised = call('HGET', KEYS[3], key) or ''
   local ends, stored = unstamp(call('HGET', KEYS[2], key))
   if ballot ~= '' and ballot >= promised then
     promised = ballot
     call('HSET', KEYS[3], key, ballot)
     if value ~= '' then
+      local taken, again = cjson.decode(value), stored and sub(stored, #ballot + 2) == value
       ends, stored = now + ttl, ballot .. ' ' .. value
       call('HSET', KEYS[2], key, stamp(ends) .. stored)
-      if cjson.decode(value).body == cjson.null then
+      if taken.body == cjson.null then
         call('DEL', KEYS[i + 3])
-      elseif entries ~= '' then
-        append(KEYS[i + 3], keep, unpack(cjson.decode(entries)))
+      elseif taken.earlier[1] and not again then
+        append(KEYS[i + 3], keep, unpack(taken.earlier))
       end
     end
   end
@@ -44,12 +45,11 @@ export class RedisVoter extends RedisStore implements Voter {
 
   async vote(proposals: Proposal[]): Promise<Vote[]> {
     const keys = [this.records, `${this.base}promises`, ...proposals.map(({ key }) => this.logKey(key))];
-    const args = proposals.flatMap(({ key, ballot, value, ttl = 0, append, keep = 0 }) => [
+    const args = proposals.flatMap(({ key, ballot, value, ttl = 0, keep = 0 }) => [
       key,
       ballot,
       value ? JSON.stringify(value) : '',
       ttl,
-      append?.length ? JSON.stringify(append) : '',
       keep,
     ]);
     const reply = await this.run<[string, string, number, number][]>(VOTE, keys, args);
@@ -58,7 +58,7 @@ export class RedisVoter extends RedisStore implements Voter {
       return {
         promised,
         accepted: stored.slice(0, space),
-        value: stored ? JSON.parse(stored.slice(space + 1)) : { body: null, log: [] },
+        value: stored ? JSON.parse(stored.slice(space + 1)) : { body: null, log: [], earlier: [] },
         expiresIn,
         recovering: grace > 0,
       };

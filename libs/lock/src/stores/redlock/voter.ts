@@ -4,6 +4,8 @@ import type { LockStore } from '../lock-store.js';
 export interface Value {
   body: string | null;
   log: string[];
+  /** The entries of the write before. A node logs them on taking this value, whoever proposes it. */
+  earlier: string[];
 }
 
 export interface Proposal {
@@ -13,7 +15,7 @@ export interface Proposal {
   /** Without a value the node only promises to refuse lower ballots. */
   value?: Value;
   ttl?: number;
-  append?: string[];
+  /** Unset leaves the log untrimmed. */
   keep?: number;
 }
 
