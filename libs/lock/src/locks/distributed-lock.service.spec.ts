@@ -193,6 +193,20 @@ describe('on a link with a round trip of 20 ms', () => {
     void (await first).release();
     expect(await timed(second)).toBe(20);
   });
+
+  test('a waiter does not lose its place to a later one while its first refusal is under way', async () => {
+    const { world, locks, timed } = await far();
+    const near = await boot(world.instance('near').options);
+    const holder = near.locks.acquire('key', '5s');
+    await timed(holder);
+    const order = [];
+    const waits = [locks.withLock('key', '5s', () => order.push('first'))];
+    await world.advance(5);
+    waits.push(near.locks.withLock('key', '5s', () => order.push('second')));
+    await world.advance(100);
+    await timed(Promise.all([(await holder).release(), ...waits]));
+    expect(order).toEqual(['first', 'second']);
+  });
 });
 
 describe('@WithLock', () => {

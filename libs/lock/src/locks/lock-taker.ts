@@ -32,23 +32,25 @@ export class LockTaker {
 
   /** A refusal only if it does not wait. */
   take(plan: LockPlan, waits: boolean): Promise<Lease | LeaseGroup | Refusal> {
-    const deadline = waits ? this.settings.clock.monotonic() + plan.wait : undefined;
-    return plan.keys.length === 1 ? this.takeOne(plan.keys[0], plan, deadline) : this.takeAll(plan, deadline);
+    const waitingSince = waits ? this.settings.clock.monotonic() : undefined;
+    return plan.keys.length === 1
+      ? this.takeOne(plan.keys[0], plan, waitingSince)
+      : this.takeAll(plan, waitingSince);
   }
 
   close(error: unknown): void {
     for (const line of this.lines.values()) line.close(error);
   }
 
-  private takeOne(key: string, plan: LockPlan, deadline?: number): Promise<Lease | Refusal> {
-    if (deadline !== undefined && this.lines.size && this.lines.has(lineName(key, plan))) {
-      return this.waitFor(key, plan, deadline, null);
+  private takeOne(key: string, plan: LockPlan, waitingSince?: number): Promise<Lease | Refusal> {
+    if (waitingSince !== undefined && this.lines.size && this.lines.has(lineName(key, plan))) {
+      return this.waitFor(key, plan, waitingSince, null);
     }
     const tried = plan.limit === 1 ? this.desk.ask(slotName(key), plan) : this.tryAnySlot(key, plan);
-    return deadline === undefined
+    return waitingSince === undefined
       ? tried
       : tried.then((answer) =>
-          answer instanceof Lease ? answer : this.waitFor(key, plan, deadline, answer.owner),
+          answer instanceof Lease ? answer : this.waitFor(key, plan, waitingSince, answer.owner),
         );
   }
 
@@ -71,7 +73,7 @@ export class LockTaker {
   private async waitFor(
     key: string,
     plan: LockPlan,
-    deadline: number,
+    waitingSince: number,
     holder: string | null,
   ): Promise<Lease> {
     const name = lineName(key, plan);
@@ -109,21 +111,23 @@ export class LockTaker {
     }
     this.waiting++;
     try {
-      return await line.join(plan, Math.floor(link.time.now()), deadline);
+      // From the call, not from its first refusal, or a slow reply would cost it its place.
+      const ticket = Math.floor(link.time.now() - (clock.monotonic() - waitingSince));
+      return await line.join(plan, ticket, waitingSince + plan.wait);
     } finally {
       this.waiting--;
     }
   }
 
   /** Only ever waits for a key above all that it holds, which rules out deadlock. */
-  private async takeAll(plan: LockPlan, deadline?: number): Promise<LeaseGroup | Refusal> {
+  private async takeAll(plan: LockPlan, waitingSince?: number): Promise<LeaseGroup | Refusal> {
     const held: Lease[] = [];
     let group: LeaseGroup | undefined;
     try {
       // A caller that cannot wait begins with the first key alone, so that of two who want the same keys one wins.
-      if (deadline !== undefined) await this.takeNext(plan, held);
+      if (waitingSince !== undefined) await this.takeNext(plan, held);
       while (held.length < plan.keys.length) {
-        const first = await this.takeOne(plan.keys[held.length], plan, deadline);
+        const first = await this.takeOne(plan.keys[held.length], plan, waitingSince);
         if (!(first instanceof Lease)) return first;
         held.push(first);
         await this.takeNext(plan, held);
