@@ -4,6 +4,7 @@ import { NestFactory } from '@nestjs/core';
 import { inspect } from 'node:util';
 import { boot, gate, later } from '../../../../test/support/fixtures.js';
 import { World } from '../../../../test/support/simulation.js';
+import { until } from '../../../../test/support/until.js';
 import { currentLock, LeaderElection, LockModule, WithLock } from '../index.js';
 import { LockTester, LockTestingModule } from '../testing/index.js';
 
@@ -102,6 +103,20 @@ describe('locks', () => {
     await waiting;
     expect(lock).toMatchObject({ guarded: false, fencingToken: 0, signal: { aborted: false } });
     expect(await lock.release()).toBe(true);
+  });
+
+  test('the first call after a boot on an empty store is granted, although a heartbeat was slow', async () => {
+    const world = new World();
+    world.data.forget(world.clock.wall());
+    const { link, options } = world.instance('a');
+    const first = boot(options).then(({ locks }) => locks.withLock('key', '5s', () => 'ran').catch(String));
+    await until(() => world.clock.timers.size);
+    await world.advance(100);
+    Object.assign(link, { mode: 'slow', delay: () => 40 });
+    await world.advance(5000, 10);
+    link.mode = 'ok';
+    await world.advance(100);
+    expect(await first).toBe('ran');
   });
 
   test('a call that goes ahead after the app has closed leaves no timer to keep the process alive', async () => {

@@ -76,7 +76,8 @@ export class StoreLink extends EventEmitter<LinkEvents> {
   /** Never rejects: an app boots with its store down. */
   start(): Promise<void> {
     return (this.starting ??= this.beat().then(async () => {
-      if (this.inGrace) await sleep(this.clock, this.graceUntil - this.clock.monotonic() + 2);
+      // A heartbeat that is answered slowly moves the end.
+      while (this.inGrace) await sleep(this.clock, this.graceUntil - this.clock.monotonic() + 2);
       this.started = true;
     }));
   }
