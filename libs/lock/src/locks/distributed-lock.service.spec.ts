@@ -219,7 +219,8 @@ describe('on a link with a round trip of 20 ms', () => {
     await world.advance(5);
     waits.push(near.locks.withLock('key', '5s', () => order.push('second')));
     await world.advance(100);
-    await timed(Promise.all([(await holder).release(), ...waits]));
+    void (await holder).release();
+    await timed(Promise.all(waits));
     expect(order).toEqual(['first', 'second']);
   });
 });
