@@ -284,9 +284,12 @@ describe('a quorum', () => {
     const { nodes } = later(await startRedisNodes(3));
     const voters = await Promise.all(nodes.map((node) => direct(RedisVoter, node)));
     const where = (reaches) => {
-      const partial = (voter, node) => (call) => (batch) =>
-        reaches(node, batch[0]) ? voter[call](batch) : Promise.reject(new Error('unreachable'));
-      const reached = voters.map(partial).map((pass) => ({ vote: pass('vote'), logs: pass('logs') }));
+      const ask = (node, call, batch) =>
+        reaches(node, batch[0]) ? voters[node][call](batch) : Promise.reject(new Error('unreachable'));
+      const reached = voters.map((_, node) => ({
+        vote: (batch) => ask(node, 'vote', batch),
+        logs: (batch) => ask(node, 'logs', batch),
+      }));
       return new RedlockStore(reached, systemClock, 2000);
     };
     const write = (store, expected, next) =>
