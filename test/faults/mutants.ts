@@ -29,7 +29,7 @@ export const MUTANTS = {
       mutate(
         'mark',
         'jobs/policy/decide-ticks.js',
-        'const first = schedule.next(accountedUpTo(record, schedule, state.handledUpTo));',
+        'const first = schedule.next(accountedUpTo(record, state.handledUpTo));',
         'const first = schedule.next(state.handledUpTo); if (isBusy) return { wakeAt: now + 20 };',
       ),
   },

@@ -1,4 +1,4 @@
-import { HttpException } from '@nestjs/common';
+import { HttpException, NotFoundException } from '@nestjs/common';
 import { maskSecrets, quote } from './util/text.js';
 
 /** A setting, key or duration is wrong, or the store refused the settings at boot. */
@@ -86,6 +86,16 @@ export class LockStoreUnavailableError extends HttpException {
   }
 }
 
+/** No instance has registered a job with this key, or it has been forgotten. */
+export class JobNotFoundError extends NotFoundException {
+  override readonly name = 'JobNotFoundError';
+  readonly code = 'JOB_NOT_FOUND';
+
+  constructor(readonly key: string) {
+    super(`There is no job ${quote(key)} under this store and prefix`);
+  }
+}
+
 /** A record in the store is not what this library writes. It stops the one job that it belongs to. */
 export class UnreadableRecordError extends Error {
   override readonly name = 'UnreadableRecordError';
@@ -96,5 +106,25 @@ export class UnreadableRecordError extends Error {
     cause: string,
   ) {
     super(`The record of job ${quote(key)} cannot be read (${cause}); forget the job to start a new one`);
+  }
+}
+
+/** The reason of `run.stopping`. A body that ends by throwing it is continued by another instance. */
+export class JobStoppingError extends Error {
+  override readonly name = 'JobStoppingError';
+  readonly code = 'JOB_STOPPING';
+
+  constructor(readonly key: string) {
+    super(`Job ${quote(key)} is to stop, because the application is shutting down`);
+  }
+}
+
+/** The reason of `run.signal` after `cancel`. */
+export class JobCancelledError extends Error {
+  override readonly name = 'JobCancelledError';
+  readonly code = 'JOB_CANCELLED';
+
+  constructor(readonly key: string) {
+    super(`The run of job ${quote(key)} was cancelled`);
   }
 }

@@ -1,6 +1,9 @@
 export type { Duration } from './config/duration.js';
 export type { LockModuleOptions } from './config/options.js';
 export {
+  JobCancelledError,
+  JobNotFoundError,
+  JobStoppingError,
   LockConfigError,
   LockLostError,
   LockStoreUnavailableError,
@@ -9,17 +12,15 @@ export {
   type OutageReason,
   UnreadableRecordError,
 } from './errors.js';
-export {
-  ExclusiveJobsService,
-  JobNotFoundError,
-  type JobRegistration,
-  type ListOptions,
-} from './jobs/exclusive-jobs.service.js';
-export type { JobStatus } from './jobs/job-status.js';
+export { ExclusiveJobsService, type JobRegistration } from './jobs/exclusive-jobs.service.js';
+export type { NewSchedule } from './jobs/job-commands.js';
+export type { JobLockOptions } from './jobs/job-locks.js';
+export type { HistoryOptions, InstanceStatus, ListOptions } from './jobs/job-queries.js';
+export type { JobStatus, WaitingRun } from './jobs/job-status.js';
 export type { JobOptions } from './jobs/policy/job-options.js';
 export type { HistoryEntry } from './jobs/record/history.js';
 export { commitOnce, CommitRefusedError, type Query } from './jobs/run/commit-once.js';
-export { type CronRun, currentRun } from './jobs/run/cron-run.js';
+export { type Checkpoint, type CronRun, currentRun } from './jobs/run/cron-run.js';
 export type { JobEvent, NotRun, Ran, RunOutcome, SkipReason } from './jobs/run/run-outcome.js';
 export type { ScheduleSpec } from './jobs/schedule/schedule.js';
 export { LockModule } from './lock.module.js';

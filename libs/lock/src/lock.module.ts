@@ -3,6 +3,11 @@ import { DiscoveryModule, ModulesContainer } from '@nestjs/core';
 import { LOCK_OPTIONS, LOCK_TESTING_OPTIONS, type LockModuleOptions } from './config/options.js';
 import { LOCK_SETTINGS, resolveSettings, type Settings } from './config/settings.js';
 import { ExclusiveJobsService } from './jobs/exclusive-jobs.service.js';
+import { Fleet } from './jobs/fleet/fleet.js';
+import { Presence } from './jobs/fleet/presence.js';
+import { JobCommands } from './jobs/job-commands.js';
+import { JobLocks } from './jobs/job-locks.js';
+import { JobQueries } from './jobs/job-queries.js';
 import { JobRepositories } from './jobs/record/job-repositories.js';
 import { JobEvents } from './jobs/run/job-events.js';
 import { RunInterceptors } from './jobs/run/run-interceptors.js';
@@ -49,7 +54,12 @@ import { StoreClient } from './stores/client/store-client.js';
     LeaderElectionService,
     JobRepositories,
     JobEvents,
+    Presence,
+    Fleet,
     JobScheduler,
+    JobQueries,
+    JobCommands,
+    JobLocks,
     ExclusiveJobsService,
     InterceptorChain,
     { provide: RunInterceptors, useExisting: InterceptorChain },

@@ -25,6 +25,8 @@ export interface LockModuleOptions {
   instanceId?: string;
   /** `LOCK_APP_NAME`: tells two apps with one job key apart. Default: the name in package.json. */
   appName?: string;
+  /** `LOCK_RUN_JOBS`. False for API pods and scripts: no tick runs here, and `ScheduleModule` is not needed. Default true. */
+  runJobs?: boolean;
   /** `LOCK_JOBS_ON_STORE_DOWN`. Default `wait`. */
   jobsOnStoreDown?: 'wait' | 'skip' | 'run';
   /** `LOCK_LOCKS_ON_STORE_DOWN`. Default `throw`. */

@@ -24,6 +24,7 @@ const scalars = options({
   prefix: v.optional(matching(/^[\w.:@-]{1,64}$/, 'at most 64 letters, digits or any of _ . : @ -'), 'lock'),
   instanceId: v.optional(name, () => `${hostname()}:${process.pid}`),
   appName: v.optional(name, packageName),
+  runJobs: v.optional(v.pipe(v.unknown(), v.parseBoolean(undefined, 'true or false')), true),
   jobsOnStoreDown: v.optional(choice('wait', 'skip', 'run'), 'wait'),
   locksOnStoreDown: v.optional(choice('throw', 'run'), 'throw'),
   storeTimeout: v.optional(duration, 2000),
@@ -40,6 +41,8 @@ export type Settings = v.InferOutput<typeof scalars> &
     target?: StoreTarget;
     /** The variable or option that named the store. Unset if none did, and `NODE_ENV` allowed falling back to memory. */
     source?: string;
+    /** `NODE_ENV` in lower case, if it is set. */
+    environment?: string;
     clock: Clock;
   };
 
@@ -85,6 +88,7 @@ export function resolveSettings(
     problems.push('pool must be a pg pool');
   }
 
+  const environment = (clean(env.NODE_ENV) as string | undefined)?.toLowerCase();
   let target: StoreTarget | undefined;
   let source = sources.length > 0 ? `the option ${sources[0][0]}` : undefined;
   if (!redis && !pool && !store) {
@@ -93,7 +97,7 @@ export function resolveSettings(
         clean(value),
       ) ?? [];
     source ??= setting;
-    const mayUseMemory = /^\s*(development|test)\s*$/i.test(env.NODE_ENV ?? '');
+    const mayUseMemory = environment === 'development' || environment === 'test';
     try {
       if (setting) target = parseStoreUrl(String(clean(text)), setting);
       else if (mayUseMemory) target = { kind: 'memory' };
@@ -117,6 +121,7 @@ export function resolveSettings(
     store,
     interceptors,
     attemptInterceptor,
+    environment,
     clock,
   };
 }

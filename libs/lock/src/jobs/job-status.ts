@@ -1,15 +1,48 @@
 import { instanceOf } from '../locks/lease/owner.js';
+import { declarersOf, isAlive, type Member } from './fleet/members.js';
 import { MISSED_AFTER } from './policy/decide-ticks.js';
+import { inForceSince, scheduleInForce } from './policy/schedule-in-force.js';
 import type { HistoryEntry } from './record/history.js';
-import { isAheadOfClock, type JobRecord, openClaim } from './record/job-record.js';
+import type { JobControl } from './record/job-control.js';
+import {
+  isAheadOfClock,
+  type JobRecord,
+  NO_TICK,
+  openClaim,
+  type PendingRun,
+  type Progress,
+} from './record/job-record.js';
 import { scheduleOf, type ScheduleSpec } from './schedule/schedule.js';
+import { jitterOf, Timetable } from './schedule/timetable.js';
+
+export interface WaitingRun {
+  /** `queued` is a tick that could not start when it was due. */
+  reason: 'trigger' | 'rerun' | 'retry' | 'handover' | 'queued';
+  /** Unset for a trigger, whose tick will be its start. */
+  scheduledAt?: Date;
+  attempt: number;
+  /** The end of its back-off. */
+  notBefore?: Date;
+}
 
 export interface JobStatus {
   key: string;
+  /** The one in force. */
   schedule: ScheduleSpec;
+  /** That comes from `reschedule`, and not from the code. */
+  rescheduled: boolean;
+  /** The live instances that run it. If there is none, it does not run. */
+  instances: string[];
+  /** Those of them that have another schedule in their code. They follow the one in force. */
+  disagreeing: { instance: string; schedule: ScheduleSpec }[];
   paused: boolean;
+  /** Every live instance that has it has `disabled: true`. */
+  disabled: boolean;
   /** The instance running it now. */
   holder?: string;
+  /** What that run last gave to `progress`. */
+  progress?: Progress;
+  waiting: WaitingRun[];
   nextTick?: Date;
   /** A tick is well past due and no instance has dealt with it, or the job is stopped. */
   overdue: boolean;
@@ -28,35 +61,80 @@ export interface JobStatus {
 /** A job as read from the store at one moment. */
 export interface JobSnapshot {
   record: JobRecord;
+  control: JobControl;
   leaseLeft: number;
   history: HistoryEntry[];
   now: number;
 }
 
-export function statusOf(key: string, { record, leaseLeft, history, now }: JobSnapshot): JobStatus {
-  const schedule = scheduleOf(record.schedule);
+export function statusOf(key: string, job: JobSnapshot, members: Member[]): JobStatus {
+  const { record, control, leaseLeft, history, now } = job;
+  const isProductions = Boolean(control.production || record.production);
+  const declarers = declarersOf(key, members.filter(isAlive), { isProductions });
+  const runners = declarers.filter(({ disabled }) => !disabled);
+  const disabled = declarers.length > 0 && runners.length === 0;
+
+  // The record can be behind: an instance is about to change it, or version 0.1.0 has written over it.
+  const schedule = scheduleInForce(control, runners)?.schedule ?? scheduleOf(record.schedule);
+  const since = schedule.is(record.schedule) ? record.since : (inForceSince(schedule, control) ?? now);
+  const timetable = new Timetable(
+    schedule,
+    jitterOf(key, Math.max(0, ...runners.map(({ jitter = 0 }) => jitter))),
+  );
+  const owed = schedule.next(Math.max(record.tick, since));
+  const nextTick = timetable.startOf(owed) > now ? owed : schedule.next(now);
+  const isLate = timetable.startOf(owed) + MISSED_AFTER < now;
+
   const claim = openClaim(record);
   const holder = claim && leaseLeft > 0 ? instanceOf(claim.owner) : undefined;
-  const owed = schedule.next(Math.max(record.tick, record.since));
-  const nextTick = owed > now ? owed : schedule.next(now);
   const isStopped = isAheadOfClock(record, now);
   return {
     key,
-    schedule: record.schedule,
+    schedule: schedule.spec,
+    rescheduled: control.override !== undefined,
+    instances: runners.map(({ member }) => member.instance),
+    disagreeing: runners
+      .filter((runner) => !schedule.is(runner.schedule))
+      .map((runner) => ({ instance: runner.member.instance, schedule: runner.schedule })),
     paused: record.paused === true,
+    disabled,
     holder,
-    nextTick: nextTick < Infinity ? new Date(nextTick) : undefined,
-    overdue: !record.paused && (isStopped || (!holder && owed + MISSED_AFTER < now)),
+    progress: holder ? record.progress : undefined,
+    waiting: (record.due ?? []).map(waitingRun),
+    nextTick: nextTick < Infinity && !disabled ? new Date(nextTick) : undefined,
+    overdue: !record.paused && !disabled && (isStopped || (!holder && isLate)),
     stoppedUntil: isStopped ? new Date(record.tick) : undefined,
-    last: history.find(({ outcome }) => outcome !== 'running'),
+    last: history.find(({ outcome }) => outcome !== 'running' && outcome !== 'rescheduled'),
     lastSuccess: history.find(({ outcome }) => outcome === 'succeeded')?.endedAt,
   };
+}
+
+function waitingRun(run: PendingRun): WaitingRun {
+  const { tick, attempt, at } = run;
+  return {
+    reason: reasonOf(run),
+    scheduledAt: tick === NO_TICK ? undefined : new Date(tick),
+    attempt,
+    notBefore: at > 0 ? new Date(at) : undefined,
+  };
+}
+
+function reasonOf({ tick, attempt, manual, at, continues }: PendingRun): WaitingRun['reason'] {
+  if (continues) return 'handover';
+  if (tick === NO_TICK) return 'trigger';
+  if (manual === 'rerun' && at === 0) return 'rerun';
+  return attempt > 1 ? 'retry' : 'queued';
 }
 
 export const unreadableStatus = (key: string, error: string): JobStatus => ({
   key,
   schedule: { at: 0 },
+  rescheduled: false,
+  instances: [],
+  disagreeing: [],
   paused: false,
+  disabled: false,
+  waiting: [],
   overdue: true,
   error,
 });

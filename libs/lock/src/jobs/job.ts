@@ -16,6 +16,8 @@ export interface Job {
   /** What its interceptors are told is being called. */
   handler: { type: Type; method: (...args: never[]) => unknown };
   interceptors: NestInterceptor[];
+  /** It has `disabled: true`, so nobody expects it to run until it is started. */
+  disabled?: boolean;
   /** True once the user has ended it in a way that gives no notice. */
-  isCancelled?: () => boolean;
+  isCleared?: () => boolean;
 }

@@ -101,7 +101,7 @@ export class DeclaredJobs {
       throw new Error(`${name} cannot enter SchedulerRegistry as ${quote(entryName)}: that name is taken`);
     }
     if (!cron) {
-      loop.job.isCancelled = addIntervalEntry(registry, entryName);
+      loop.job.isCleared = addIntervalEntry(registry, entryName);
       void this.scheduler.start(loop);
       return loop;
     }
@@ -114,8 +114,8 @@ export class DeclaredJobs {
     // The app's copy of `cron` may be another version.
     registry.addCronJob(entryName, entry as never);
     this.cronEntries.push(entry);
-    if (cron.disabled) return loop;
-    if (cron.initialDelay) entry.startAfter(cron.initialDelay, this.settings.clock);
+    if (cron.disabled) this.scheduler.disable(loop);
+    else if (cron.initialDelay) entry.startAfter(cron.initialDelay, this.settings.clock);
     else entry.start();
     return loop;
   }
@@ -124,7 +124,9 @@ export class DeclaredJobs {
     const registry = app.find(({ token }) => token === SchedulerRegistry)?.instance;
     if (registry) return registry as SchedulerRegistry;
     // The test of a feature module need not import what only the root module does.
-    if (this.testingOptions) return new SchedulerRegistry();
-    throw new Error(`${name} has @ExclusiveCron, but the app does not import ScheduleModule.forRoot()`);
+    if (this.testingOptions || !this.settings.runJobs) return new SchedulerRegistry();
+    throw new Error(
+      `${name} has @ExclusiveCron, but the app does not import ScheduleModule.forRoot(). If this process is to run no jobs, set runJobs: false or LOCK_RUN_JOBS=false`,
+    );
   }
 }

@@ -1,12 +1,13 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { LOCK_SETTINGS, type Settings } from '../config/settings.js';
+import { Presence } from '../jobs/fleet/presence.js';
 import { JobScheduler } from '../jobs/scheduler/job-scheduler.js';
 import { LockProvider } from '../locks/acquire/lock-provider.js';
 import { LeaderElectionService } from '../locks/leader-election.service.js';
 import { LeaseManager } from '../locks/lease/lease-manager.js';
 import { WithLockRunner } from '../locks/with-lock-runner.js';
 import { StoreClient } from '../stores/client/store-client.js';
-import { within } from '../util/clock.js';
+import { ignore, within } from '../util/clock.js';
 import { DeclaredJobs } from './declared-jobs.js';
 import { Explorer } from './explorer.js';
 
@@ -29,6 +30,7 @@ export class Lifecycle {
     @Inject(WithLockRunner) private readonly withLockCalls: WithLockRunner,
     @Inject(LeaderElectionService) private readonly leaders: LeaderElectionService,
     @Inject(JobScheduler) private readonly scheduler: JobScheduler,
+    @Inject(Presence) private readonly presence: Presence,
     @Inject(DeclaredJobs) private readonly declaredJobs: DeclaredJobs,
     @Inject(Explorer) private readonly explorer: Explorer,
   ) {}
@@ -78,6 +80,7 @@ export class Lifecycle {
     if (isInTime) await this.finishInTime(this.scheduler.drain().then(() => this.withLockCalls.drain()));
     this.locks.close();
     this.leases.abortAll();
+    await within(this.settings.clock, WIND_DOWN, this.presence.leave(), ignore);
     await this.store.close();
     this.explorer.close();
   }

@@ -1,8 +1,23 @@
 import type { INestApplicationContext } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import type { LockModuleOptions } from '../config/options.js';
+import { UNLISTED } from '../jobs/fleet/presence.js';
 import { LockModule } from '../lock.module.js';
 
-/** A quiet app of nothing but `LockModule`, for the command line and the conformance suite. */
-export const openApp = (options: LockModuleOptions): Promise<INestApplicationContext> =>
-  NestFactory.createApplicationContext(LockModule.forRoot(options), { logger: false, abortOnError: false });
+class QuietApp {}
+
+/** A quiet app of nothing but `LockModule`, for the conformance suite and, unlisted, for the command line. */
+export const openApp = (
+  options: LockModuleOptions,
+  { unlisted = false } = {},
+): Promise<INestApplicationContext> =>
+  NestFactory.createApplicationContext(
+    {
+      module: QuietApp,
+      global: true,
+      imports: [LockModule.forRoot(options)],
+      providers: [{ provide: UNLISTED, useValue: unlisted }],
+      exports: [UNLISTED],
+    },
+    { logger: false, abortOnError: false },
+  );

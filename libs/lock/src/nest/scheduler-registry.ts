@@ -43,7 +43,7 @@ export class ExclusiveCronJob extends CronJob {
 
   override setTime(time: CronTime): void {
     const { source, timeZone, utcOffset } = time;
-    this.loop.changeSchedule(parseSchedule({ cron: source, timeZone, utcOffset }, this.loop.job.name));
+    this.loop.declare(parseSchedule({ cron: source, timeZone, utcOffset }, this.loop.job.name));
     this.cronTime = time;
   }
 

@@ -1,9 +1,10 @@
 import cronstrue from 'cronstrue';
 import ms from 'ms';
 import type { JobStatus } from '../jobs/job-status.js';
+import { wentWrong } from '../jobs/record/history.js';
 import type { ScheduleSpec } from '../jobs/schedule/schedule.js';
 
-function scheduleInWords(schedule: ScheduleSpec): string {
+export function scheduleInWords(schedule: ScheduleSpec): string {
   if ('at' in schedule) return `Once, at ${new Date(schedule.at).toISOString()}`;
   if ('cron' in schedule) {
     return `${cronstrue.toString(schedule.cron, { use24HourTimeFormat: true, throwExceptionOnParseError: false })} (${schedule.zone})`;
@@ -18,14 +19,13 @@ export function scheduleOrError({ error, stoppedUntil, schedule }: JobStatus): s
   return `Stopped until ${stoppedUntil.toISOString()}, because the store's clock stepped back; forget the job to start it now`;
 }
 
-export function stateOf({ error, overdue, paused, holder }: JobStatus) {
+export function stateOf({ error, overdue, paused, disabled, holder }: JobStatus) {
   if (error) return 'unreadable';
   if (overdue) return 'overdue';
   if (paused) return 'paused';
-  return holder ? 'running' : 'idle';
+  if (holder) return 'running';
+  return disabled ? 'disabled' : 'idle';
 }
 
-const BAD_ENDS = new Set(['failed', 'timed-out', 'interrupted', 'lease-lost', 'missed', 'store-down']);
-
 export const needsAttention = ({ overdue, last }: JobStatus): boolean =>
-  overdue || BAD_ENDS.has(last?.outcome ?? '');
+  overdue || (last !== undefined && wentWrong(last));

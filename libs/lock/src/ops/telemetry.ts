@@ -10,6 +10,7 @@ import { type Meter, metrics, SpanStatusCode, trace } from '@opentelemetry/api';
 import { finalize, Subscription, tap } from 'rxjs';
 import { ExclusiveJobsService } from '../jobs/exclusive-jobs.service.js';
 import type { CronRun } from '../jobs/run/cron-run.js';
+import { isCausedBy } from '../jobs/run/ending.js';
 import { DistributedLockService } from '../locks/distributed-lock.service.js';
 import { messageOf } from '../util/text.js';
 
@@ -78,6 +79,7 @@ export class TelemetryModule implements OnModuleInit, OnApplicationShutdown {
 
     this.listening.add(
       this.jobs.events.subscribe((event) => {
+        if (event.status === 'rescheduled') return;
         const job = this.label(event.key);
         if (event.status === 'started') {
           if (event.attempt === 1 && !event.manual) {
@@ -152,7 +154,7 @@ export class TelemetryModule implements OnModuleInit, OnApplicationShutdown {
 }
 
 function traceRun(context: ExecutionContext, next: CallHandler) {
-  const { key, scheduledAt, attempt, guarded } = context.getArgByIndex<CronRun>(0);
+  const { key, scheduledAt, attempt, guarded, stopping } = context.getArgByIndex<CronRun>(0);
   const attributes = {
     'job.key': key,
     'job.scheduled_at': scheduledAt.toISOString(),
@@ -161,7 +163,13 @@ function traceRun(context: ExecutionContext, next: CallHandler) {
   };
   return trace.getTracer(SCOPE).startActiveSpan(`job ${key}`, { attributes, root: true }, (span) =>
     next.handle().pipe(
-      tap({ error: (error) => span.setStatus({ code: SpanStatusCode.ERROR, message: messageOf(error) }) }),
+      tap({
+        error: (error) => {
+          // A handover is no failure.
+          if (stopping.aborted && isCausedBy(error, stopping.reason)) return;
+          span.setStatus({ code: SpanStatusCode.ERROR, message: messageOf(error) });
+        },
+      }),
       finalize(() => span.end()),
     ),
   );

@@ -105,7 +105,7 @@ export interface RecordStore {
   recordKeys(onPage?: () => void): Promise<string[]>;
 }
 
-/** A store that never loses data can ignore this. */
+/** A store that never loses data can ignore all of this. */
 export interface HeartbeatRequest {
   /** How long a grace period must last from the start of its epoch, for this client to redial in time. */
   grace: number;
@@ -113,6 +113,8 @@ export interface HeartbeatRequest {
   isRestoring?: boolean;
   /** This client has seen data go backwards, or the clock step: begin a new epoch, unless one has begun since its last heartbeat. */
   forceNewEpoch?: boolean;
+  /** A store may do this as `renewRecords` would, and answer `renewed`. That saves an idle instance a call. */
+  renew?: RecordRenewal;
 }
 
 export interface Heartbeat {
@@ -128,6 +130,8 @@ export interface Heartbeat {
   notifies?: boolean;
   /** Changes whenever the record `notices` does, which saves reading it with each heartbeat. */
   feedVersion?: string;
+  /** It has made the request's renewal. */
+  renewed?: boolean;
 }
 
 /** Either way, a heartbeat would now tell something new. */

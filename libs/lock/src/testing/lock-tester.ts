@@ -3,8 +3,10 @@ import { filter, firstValueFrom } from 'rxjs';
 import { type Duration, parseDuration } from '../config/duration.js';
 import { LockConfigError, LockTimeoutError } from '../errors.js';
 import { ExclusiveJobsService } from '../jobs/exclusive-jobs.service.js';
-import { revised } from '../jobs/record/job-record.js';
-import type { RunOutcome } from '../jobs/run/run-outcome.js';
+import { highestToken, revised } from '../jobs/record/job-record.js';
+import { encodeCheckpoint } from '../jobs/run/cron-run.js';
+import type { JobEvent, RunOutcome } from '../jobs/run/run-outcome.js';
+import type { JobLoop } from '../jobs/scheduler/job-loop.js';
 import { JobScheduler } from '../jobs/scheduler/job-scheduler.js';
 import { slotName } from '../locks/acquire/slots.js';
 import { DistributedLockService } from '../locks/distributed-lock.service.js';
@@ -36,26 +38,35 @@ export class LockTester {
     return this.bed.clock.advance(parseDuration(duration, 'duration'));
   }
 
-  /** Moves to the job's next tick and gives how the attempt ended. */
-  async fireTick(key: string): Promise<RunOutcome> {
-    const now = this.bed.clock.wall();
-    const tick = this.loop(key).state.nextTick();
+  /** Moves to the job's next tick and gives how the attempt ended. With `resumeFrom`, an earlier attempt has left that checkpoint. */
+  async fireTick(key: string, { resumeFrom }: { resumeFrom?: unknown } = {}): Promise<RunOutcome> {
+    const loop = this.loop(key);
+    await this.letWorkFinish();
+    const tick = loop.state.nextTick();
     if (tick === Infinity) {
       throw new LockConfigError(
         `Job ${quote(key)} has no next tick: it is stopped, or app.init() was not called`,
       );
     }
-    const outcome = firstValueFrom(
-      this.jobs.events.pipe(
-        filter(
-          (event) => event.key === key && Number(event.scheduledAt) === tick && event.status !== 'started',
-        ),
-      ),
-    );
-    await this.bed.clock.advance(tick - now);
+    if (resumeFrom !== undefined) await handOver(loop, tick, encodeCheckpoint(resumeFrom, key));
+    const outcome = this.nextOutcome(key, tick);
+    await this.bed.clock.advance(loop.state.timetable.startOf(tick) - this.bed.clock.wall());
     await outcome;
     await this.letWorkFinish();
-    return outcome as Promise<RunOutcome>;
+    return outcome;
+  }
+
+  /**
+   * Aborts `stopping` for the job's current run, as SIGTERM does, and gives how the run ended. The app stays open and
+   * plays the next instance, so a run that hands over is continued.
+   */
+  async deliverShutdown(key: string): Promise<RunOutcome> {
+    const run = [...this.scheduler.runner.runs.keys()].find((one) => one.open && one.run.key === key);
+    if (!run) throw new LockConfigError(`Job ${quote(key)} is not running`);
+    run.stop();
+    const { outcome } = await run.result;
+    await this.letWorkFinish();
+    return outcome;
   }
 
   /** Holds a lock as another instance, until the returned function is called. */
@@ -114,6 +125,12 @@ export class LockTester {
     await this.letWorkFinish();
   }
 
+  private nextOutcome(key: string, tick: number): Promise<RunOutcome> {
+    const isOutcome = ({ status }: JobEvent) => status !== 'started' && status !== 'rescheduled';
+    const ofTick = (event: JobEvent) => event.key === key && Number(event.scheduledAt) === tick;
+    return firstValueFrom(this.jobs.events.pipe(filter(ofTick), filter(isOutcome))) as Promise<RunOutcome>;
+  }
+
   private letWorkFinish(): Promise<void> {
     return this.bed.clock.advance(0);
   }
@@ -125,4 +142,18 @@ export class LockTester {
     }
     return loop;
   }
+}
+
+/** Leaves the job as if another instance had begun this tick, saved `state` and handed over. */
+async function handOver(
+  { repository, state: { timetable } }: JobLoop,
+  tick: number,
+  state: string,
+): Promise<void> {
+  const token = highestToken(repository.record!);
+  await repository.checkpoints.save({ tick, attempt: 1, token }, state, repository.record);
+  const next = { tick, attempt: 2, handovers: 1, at: timetable.startOf(tick), continues: true as const };
+  await repository.update(
+    (record) => record && { record: revised(record, { tick, due: [next, ...(record.due ?? [])] }) },
+  );
 }

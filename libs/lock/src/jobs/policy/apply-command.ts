@@ -7,6 +7,8 @@ import { MAX_PENDING, RecordUpdate } from './record-update.js';
 
 export type Command =
   | { type: 'pause' | 'resume' | 'trigger' | 'forget' }
+  /** `by` is the id of the instance that asks. */
+  | { type: 'cancel'; by: string }
   /** `lastAttempt` is the highest that the history has of this tick: 0 if it was skipped, unset if it is not there. */
   | { type: 'rerun'; tick: number; lastAttempt?: number };
 
@@ -31,6 +33,8 @@ export function applyCommand(command: Command, target: CommandTarget): RecordUpd
       return runAsSoonAsFree({ tick: NO_TICK, attempt: 1, manual: 'trigger', at: 0 }, target);
     case 'rerun':
       return rerun(command, target);
+    case 'cancel':
+      return cancel(command, target);
     case 'forget':
       return forget(target);
   }
@@ -76,6 +80,18 @@ function runAsSoonAsFree(run: PendingRun, { key, record }: CommandTarget): Recor
     throw new LockTimeoutError(key, undefined, `already has ${MAX_PENDING} runs waiting`);
   }
   return update.set({ due: [...update.pending, run] });
+}
+
+/** The claim stays open: its holder ends it when the body has ended. */
+function cancel({ by }: { by: string }, { record, now }: CommandTarget): RecordUpdate | 'unchanged' {
+  const update = new RecordUpdate(record);
+  const running = openClaim(record);
+  const hasRunToStop = running && !running.cancelled && !running.lockOnly;
+  if (!hasRunToStop && update.pending.length === 0) return 'unchanged';
+  if (hasRunToStop) update.set({ claim: { ...running, cancelled: true } });
+  // A trigger that has not started has no tick to account for.
+  for (const waiting of update.pending) if (waiting.tick !== NO_TICK) update.addCancelled(waiting, by, now);
+  return update.set({ due: undefined });
 }
 
 function forget({ key, record, leaseExpired }: CommandTarget): 'delete' {

@@ -1,4 +1,5 @@
-import { begunBy, entryFor } from '../record/history.js';
+import { isDeepStrictEqual } from 'node:util';
+import { instanceOf } from '../../locks/lease/owner.js';
 import {
   type Claim,
   type Forgotten,
@@ -8,11 +9,14 @@ import {
   openClaim,
 } from '../record/job-record.js';
 import { claim } from './claim.js';
-import { accountedUpTo, decideTicks, publishSchedule, addImpliedTicks } from './decide-ticks.js';
-import type { InstanceState, OfflineTicks, RunReport } from './instance-state.js';
+import { accountedUpTo, addImpliedTicks, decideTicks } from './decide-ticks.js';
+import type { InstanceState, OfflineTicks } from './instance-state.js';
 import type { JobPolicy } from './job-options.js';
 import { RecordUpdate } from './record-update.js';
-import { retryAfter } from './retry.js';
+import { recordCrash, recordReport } from './record-ending.js';
+
+/** Someone wants the job now: to call its method by hand, or to keep it from running. */
+export type DirectRequest = 'call' | 'lock';
 
 /** All that a decision rests on. */
 export interface Situation {
@@ -24,8 +28,7 @@ export interface Situation {
   now: number;
   policy: JobPolicy;
   state: InstanceState;
-  /** Someone is calling the job's method by hand. */
-  directCall?: boolean;
+  request?: DirectRequest;
   /** Needed only if there is no record. */
   forgotten?: Forgotten;
 }
@@ -36,10 +39,20 @@ export interface Wait {
   hasBacklog?: boolean;
 }
 
-/** The next step for one job on one instance: a write to try, or when to look again. It does no I/O and changes nothing. */
+const DIRECT_ATTEMPTS = {
+  call: { tick: NO_TICK, attempt: 1, manual: 'call' },
+  // As reported, so that it never enters the history.
+  lock: { tick: NO_TICK, attempt: 1, manual: 'call', lockOnly: true, reported: true },
+} as const;
+
+/**
+ * The next step for one job on one instance: a write to try, or when to look again. It does no I/O and changes nothing.
+ * An instance that is active already follows the record's schedule: `align.ts` sees to that.
+ */
 export function decide(situation: Situation): RecordUpdate | Wait {
-  const { state, now } = situation;
+  const { state, now, request } = situation;
   const update = new RecordUpdate(situation.record ?? newRecord(situation));
+  if (state.active && state.environment === 'production') update.set({ production: true });
   addImpliedTicks(update, situation);
   // The record as it is being changed, not as it is stored.
   const { record } = update;
@@ -48,25 +61,33 @@ export function decide(situation: Situation): RecordUpdate | Wait {
   // First, what has already happened.
   if (state.reports.length > 0) return recordReport(update, state.reports[0]);
   if (record.claim?.owner === state.nextOwner) return releaseUnused(update, record.claim, situation);
+  const { progress } = state.currentRun ?? {};
+  if (
+    progress &&
+    running?.owner === state.currentRun?.owner &&
+    !isDeepStrictEqual(progress, record.progress)
+  ) {
+    return update.set({ progress });
+  }
+  if (state.standsBy) return { wakeAt: Infinity };
   if (state.offline) return recordOfflineTicks(update, state.offline, situation);
   if (running && situation.leaseExpired) return recordCrash(update, running, situation);
 
   // Then, what to start.
   const isBusy = running !== undefined || state.currentRun?.guarded === false;
-  if (situation.directCall && !isBusy) {
-    return claim(update, { tick: NO_TICK, attempt: 1, manual: 'call' }, situation);
-  }
+  if (request && !isBusy) return claim(update, DIRECT_ATTEMPTS[request], situation);
   if (!state.active) return { wakeAt: Infinity };
 
-  const allowed = isBusy ? [] : update.pending.filter(({ manual }) => manual || !record.paused);
+  const allowed = isBusy
+    ? []
+    : update.pending.filter(({ manual, continues }) => manual || continues || !record.paused);
   const ready = allowed.find(({ at }) => at <= now);
   if (ready) return claim(update.removePending(ready), ready, situation);
 
   const onTicks = decideTicks(update, situation, { isBusy });
   if (onTicks instanceof RecordUpdate) return onTicks;
 
-  const hasNewSchedule = !state.schedulePublished && !state.schedule.is(record.schedule);
-  if (!situation.record || hasNewSchedule) return publishSchedule(update, state);
+  if (!situation.record) return update;
   return { ...onTicks, wakeAt: Math.min(onTicks.wakeAt, ...allowed.map(({ at }) => at)) };
 }
 
@@ -80,39 +101,26 @@ function newRecord({ state, now, forgotten = { token: 0, tick: 0 } }: Situation)
     schedule: state.schedule.spec,
     since: state.handledUpTo,
     tokenFloor: forgotten.token || undefined,
+    lastSuccess: null,
   };
-}
-
-function recordReport(
-  update: RecordUpdate,
-  { claim: own, entry, bodyStillRunning, retry }: RunReport,
-): RecordUpdate {
-  const running = openClaim(update.record);
-  if (entry) update.history.push(entry);
-  // If another instance has already found the lease expired, it has also decided what follows.
-  if (own && running?.owner === own.owner) {
-    update.set(bodyStillRunning ? { claim: { ...running, reported: true } } : { running: undefined });
-    if (retry && !running.reported) update.addRetry(retry);
-  }
-  update.delivers = 'report';
-  return update;
 }
 
 /** The claim is this instance's, but its answer came late or never, and the body did not start. */
 function releaseUnused(update: RecordUpdate, unused: Claim, { now, policy, state }: Situation): RecordUpdate {
-  const { tick, attempt, manual, crashed } = unused;
+  const { tick, attempt, manual, crashed, handovers } = unused;
   // A peer that took the silence for a crash may have added a rerun of it.
   const others = update.pending.filter((pending) => pending.tick !== tick);
   update.set({ claim: { ...unused, owner: NO_OWNER }, running: undefined, due: others });
 
+  if (unused.cancelled) return update.addCancelled(unused, instanceOf(unused.owner), now);
   const isFirstAttemptAtTick = !manual && attempt === 1;
   if (isFirstAttemptAtTick && state.offline && tick >= state.offline.first) {
     return state.offline.skipped ? update.skip('store-down', tick) : update;
   }
-  const isSuperseded = state.schedule.next(tick) <= now && !policy.catchUp?.all;
+  const isSuperseded = state.timetable.startOf(state.schedule.next(tick)) <= now && !policy.catchUp?.all;
   if (isFirstAttemptAtTick && isSuperseded) return update.skipAndAnnounce('missed', tick);
   if (manual === 'call') return update;
-  return update.set({ due: [{ tick, attempt, manual, crashed, at: 0 }, ...others] });
+  return update.set({ due: [{ tick, attempt, manual, crashed, handovers, at: 0 }, ...others] });
 }
 
 function recordOfflineTicks(
@@ -123,7 +131,7 @@ function recordOfflineTicks(
   const { schedule } = state;
   // An instance that booted without the store went by its own clock, which may be far ahead.
   const last = Math.min(offline.last, Math.floor(now));
-  const firstOwed = schedule.next(accountedUpTo(update.record, schedule, offline.first - 1));
+  const firstOwed = schedule.next(accountedUpTo(update.record, offline.first - 1));
   const beforeOutage = Math.min(offline.first - 1, last);
   if (firstOwed <= beforeOutage) {
     update.skipAndAnnounce('missed', firstOwed, schedule.latest(firstOwed, beforeOutage));
@@ -132,15 +140,4 @@ function recordOfflineTicks(
   if (offline.skipped && firstSkipped <= last) update.skip('store-down', firstSkipped, last);
   update.delivers = 'offline-ticks';
   return update.set({ tick: Math.max(update.record.tick, last) });
-}
-
-function recordCrash(update: RecordUpdate, dead: Claim, { now, policy }: Situation): RecordUpdate {
-  if (!dead.reported) {
-    const entry = entryFor(begunBy(dead), 'interrupted', now);
-    update.history.push(entry);
-    update.discovered.push(entry);
-    const retry = retryAfter(dead, 'interrupted', now, policy);
-    if (retry) update.addRetry(retry);
-  }
-  return update.set({ running: undefined });
 }

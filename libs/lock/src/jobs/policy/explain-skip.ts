@@ -7,7 +7,11 @@ import type { Situation } from './decide.js';
 import { RecordUpdate } from './record-update.js';
 
 /** Why this instance did not get a tick, read from the record that it lost to. */
-export function explainSkip(tick: number, situation: Situation): NotRun {
+export function explainSkip(
+  tick: number,
+  situation: Situation,
+  { ignoresRenames }: { ignoresRenames: boolean },
+): NotRun {
   const { now, policy, state } = situation;
   const record = withImpliedTicks(situation);
   const { claim, gap, due, running } = record ?? {};
@@ -29,7 +33,8 @@ export function explainSkip(tick: number, situation: Situation): NotRun {
       `the record is at ${new Date(record.tick).toISOString()}, ahead of the store's clock; forget the job to clear it`,
     );
   }
-  if (record.source !== state.source) {
+  const isSameApp = appOf(record.source) === appOf(state.source);
+  if (record.source !== state.source && !(isSameApp && ignoresRenames)) {
     return skipped(
       'key-clash',
       `${quote(record.source)} and ${quote(state.source)} share this key; give each app its own LOCK_PREFIX, unless one is the other renamed`,
@@ -38,6 +43,8 @@ export function explainSkip(tick: number, situation: Situation): NotRun {
   if (claim?.tick === tick) return skipped('claimed');
   return skipped(gap && gap.tick <= tick && tick <= gap.until ? gap.outcome : 'superseded');
 }
+
+const appOf = (source: string) => source.slice(0, source.lastIndexOf('/'));
 
 function withImpliedTicks(situation: Situation) {
   if (!situation.record) return undefined;

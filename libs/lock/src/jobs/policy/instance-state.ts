@@ -1,6 +1,7 @@
 import { CLOCK_STEP } from '../../stores/client/store-clock.js';
-import type { Claim, JobRecord, PendingRun, RunEntry } from '../record/job-record.js';
+import type { Claim, PendingRun, Progress, RunEntry } from '../record/job-record.js';
 import type { Schedule } from '../schedule/schedule.js';
+import { type Jitter, Timetable } from '../schedule/timetable.js';
 
 /** What the record must be told about a run on this instance that has ended, or been given up on. */
 export interface RunReport {
@@ -11,6 +12,8 @@ export interface RunReport {
   /** The lease is then left to expire. */
   bodyStillRunning?: boolean;
   retry?: PendingRun;
+  /** Its tick has a checkpoint. */
+  checkpointed?: true;
 }
 
 /** Ticks that this instance ran unguarded or skipped while the store was down. */
@@ -23,18 +26,35 @@ export interface OfflineTicks {
 /** What only this instance knows of one job. Anyone may read it; only its own methods change it. */
 export type InstanceState = Readonly<State>;
 
-export const newInstanceState = (source: string, schedule: Schedule, newOwner: () => string): InstanceState =>
-  new State(source, schedule, newOwner);
+interface Identity {
+  source: string;
+  schedule: Schedule;
+  jitter?: Jitter;
+  environment?: string;
+  newOwner: () => string;
+}
+
+export const newInstanceState = (identity: Identity): InstanceState => new State(identity);
 
 class State {
+  /** The app and method, as in the record. */
+  readonly source: string;
+  /** This instance's `NODE_ENV`. */
+  readonly environment?: string;
+  /** The schedule in this instance's code. */
+  declared: Schedule;
+  /** Of the schedule in force, which it follows. */
+  timetable: Timetable;
   /** False while stopped, disabled or shutting down. */
-  active = false;
-  /** It was up for the ticks after this time, and has not dealt with them. */
+  started = false;
+  /** The job is production's, and this instance is in another environment. */
+  standsBy = false;
+  /** When to ask again which schedule is in force, and whose the job is. */
+  askFleetAt = -Infinity;
+  /** It was up for the ticks that start after this time, and has not dealt with them. */
   handledUpTo = 0;
   /** The owner of its next claim. A record that already names it shows a claim whose answer was lost. */
   nextOwner: string;
-  /** The record has carried this instance's schedule. */
-  schedulePublished = false;
   /** Since when it has been reaching the store. */
   inTouchSince = Infinity;
   /** It is keeping a tick for which the store could not be asked. */
@@ -42,25 +62,37 @@ class State {
   /** The last tick that it kept, so that each is reported as deferred only once. */
   deferredTick?: number;
   offline?: OfflineTicks;
-  currentRun?: { owner: string; guarded: boolean };
+  currentRun?: { owner: string; guarded: boolean; progress?: Progress };
   /** The token of the last claim that it ran. */
   lastToken?: number;
   /** Oldest first. */
   reports: readonly RunReport[] = [];
 
-  constructor(
-    /** The app and method, as in the record. */
-    readonly source: string,
-    public schedule: Schedule,
-    private readonly newOwner: () => string,
-  ) {
+  private readonly jitter?: Jitter;
+  private readonly newOwner: () => string;
+
+  constructor({ source, schedule, jitter, environment, newOwner }: Identity) {
+    this.source = source;
+    this.environment = environment;
+    this.declared = schedule;
+    this.jitter = jitter;
+    this.timetable = new Timetable(schedule, jitter);
+    this.newOwner = newOwner;
     this.nextOwner = newOwner();
+  }
+
+  /** It runs the job's ticks. */
+  get active(): boolean {
+    return this.started && !this.standsBy;
+  }
+
+  get schedule(): Schedule {
+    return this.timetable.schedule;
   }
 
   /** The latest tick that is due and not dealt with. */
   dueTick(now: number): number | undefined {
-    const first = this.active ? this.schedule.next(this.handledUpTo) : Infinity;
-    return first <= now ? this.schedule.latest(first, now) : undefined;
+    return this.active ? this.timetable.latestDue(this.schedule.next(this.handledUpTo), now) : undefined;
   }
 
   /** The next tick to wake for. */
@@ -70,23 +102,52 @@ class State {
 
   /** A job that runs once is still owed its date if that passed after `upSince`, while the process was booting. */
   start(now: number, upSince = now): void {
-    if (this.active) return;
-    this.active = true;
-    this.changeSchedule(this.schedule, now);
+    if (this.started) return;
+    this.started = true;
+    this.follow(this.declared, now);
+    this.fleetChanged();
     const { date } = this.schedule;
     if (date !== undefined && date > upSince) this.handledUpTo = Math.min(this.handledUpTo, date - 1);
   }
 
   stop(): void {
-    this.active = false;
+    this.started = false;
   }
 
-  changeSchedule(schedule: Schedule, now: number): void {
-    this.schedule = schedule;
-    this.schedulePublished = false;
-    this.handledUpTo = Math.floor(now);
+  /** It is followed only once it is in force. */
+  declare(schedule: Schedule): void {
+    this.declared = schedule;
+    this.fleetChanged();
+  }
+
+  /** From `since` on, its ticks are those of this schedule. */
+  follow(schedule: Schedule, since: number): void {
+    this.timetable = new Timetable(schedule, this.jitter);
+    this.handledUpTo = Math.floor(since);
     this.keepsTick = false;
     this.deferredTick = undefined;
+  }
+
+  standBy(): void {
+    this.standsBy = true;
+  }
+
+  stopStandingBy(now: number): void {
+    this.standsBy = false;
+    this.follow(this.schedule, now);
+  }
+
+  fleetChanged(): void {
+    this.askFleetAt = -Infinity;
+  }
+
+  /** Before it asks, so that a change that comes meanwhile is not forgotten. */
+  askingFleet(): void {
+    this.askFleetAt = Infinity;
+  }
+
+  fleetAnswered(validUntil: number): void {
+    this.askFleetAt = Math.min(this.askFleetAt, validUntil);
   }
 
   /** The first reading of the store's clock replaces the instance's own, by which `start` noted its time. */
@@ -94,22 +155,23 @@ class State {
     const { date } = this.schedule;
     const owesDate = date !== undefined && date > this.handledUpTo;
     this.deferredTick = undefined;
+    this.fleetChanged();
     if (first && !owesDate) this.handledUpTo = Math.floor(this.handledUpTo + step);
     else if (step < -CLOCK_STEP) this.handledUpTo = Math.min(this.handledUpTo, Math.floor(now));
   }
 
-  storeAnswered(record: JobRecord | undefined, now: number): void {
+  storeAnswered(now: number): void {
     this.inTouchSince = Math.min(this.inTouchSince, now);
-    if (record && this.schedule.is(record.schedule)) this.schedulePublished = true;
   }
 
   storeFailed(): void {
     this.inTouchSince = Infinity;
+    this.fleetChanged();
   }
 
   /** It ran the tick, or another instance has it, or it has been skipped. */
   tickHandled(tick: number): void {
-    this.handledUpTo = Math.max(this.handledUpTo, tick);
+    this.handledUpTo = Math.max(this.handledUpTo, this.timetable.startOf(tick));
     this.keepsTick = false;
     this.deferredTick = undefined;
   }
@@ -135,6 +197,10 @@ class State {
     this.deferredTick = undefined;
     if (guarded) this.nextOwner = this.newOwner();
     if (!claim.manual) this.handledUpTo = Math.max(this.handledUpTo, claim.tick);
+  }
+
+  runProgressed(owner: string, progress: Progress): void {
+    if (this.currentRun?.owner === owner) this.currentRun = { ...this.currentRun, progress };
   }
 
   /** Only runs without the store can pile up, and the history would not keep more than `historyLimit` of them. */

@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import type { Duration } from '../../config/duration.js';
+import { type Duration, DURATION_RULE } from '../../config/duration.js';
 import { checkKey, choice, duration, options, timeLimit, validate, wholeNumber } from '../../config/rules.js';
 import { parseTtl, secondsWarning } from '../../locks/lease/ttl.js';
 
@@ -16,6 +16,8 @@ export interface JobOptions {
   retries?: number | { times: number; backoff?: Duration };
   /** After this the signal aborts and renewal stops. Default 24 h. */
   timeout?: Duration;
+  /** Delays each start by up to this much, and never past the next tick. The delay is the same on every instance. */
+  jitter?: Duration;
 }
 
 const times = wholeNumber(0, 100);
@@ -39,6 +41,7 @@ const jobOptions = options({
     0,
   ),
   timeout: v.optional(timeLimit, 24 * 3_600_000),
+  jitter: v.optional(v.union([v.literal(0), duration], DURATION_RULE)),
 });
 
 export type JobPolicy = v.InferOutput<typeof jobOptions> & { key: string; ttl: number; ttlWarning?: string };

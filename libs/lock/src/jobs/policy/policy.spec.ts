@@ -22,7 +22,7 @@ function play({ every, options, steps }) {
   let owners = 0;
   let leaseEndsAt = 0;
   const boot = () => {
-    const state = newInstanceState('app/job', schedule, () => `instance#${owners++}`);
+    const state = newInstanceState({ source: 'app/job', schedule, newOwner: () => `instance#${owners++}` });
     state.start(game.now);
     return { state, claim: undefined };
   };
@@ -37,7 +37,7 @@ function play({ every, options, steps }) {
     const tick = state.dueTick(game.now);
     for (let writes = 0; ; writes++) {
       if (writes > 10) throw new Error('decide does not come to rest');
-      state.storeAnswered(game.record, game.now);
+      state.storeAnswered(game.now);
       const step = decide({
         record: game.record,
         leaseExpired: game.now >= leaseEndsAt,
@@ -98,7 +98,7 @@ function play({ every, options, steps }) {
 }
 
 function deepFreeze(value) {
-  for (const part of Object.values(value)) if (typeof part === 'object') deepFreeze(part);
+  for (const part of Object.values(value)) if (part && typeof part === 'object') deepFreeze(part);
   return Object.freeze(value);
 }
 

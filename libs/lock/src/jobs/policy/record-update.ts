@@ -1,4 +1,5 @@
 import {
+  type Attempt,
   type Claim,
   type JobRecord,
   type LogEntry,
@@ -38,10 +39,23 @@ export class RecordUpdate {
     return this.set({ due: this.pending.filter((other) => other !== run) });
   }
 
-  /** Does nothing if too many wait, or if that tick already does because someone asked to rerun it. */
+  /**
+   * A run that continues goes first, however many wait. Any other is left out if too many do, or if its tick already
+   * waits because someone asked to rerun it.
+   */
   addRetry(retry: PendingRun): void {
-    const isWaiting = this.pending.some(({ tick }) => tick === retry.tick);
-    if (!isWaiting && this.pending.length < MAX_PENDING) this.set({ due: [...this.pending, retry] });
+    const others = this.pending.filter(({ tick }) => tick !== retry.tick);
+    const hasRoom = others.length === this.pending.length && others.length < MAX_PENDING;
+    if (retry.continues) this.set({ due: [retry, ...others] });
+    else if (hasRoom) this.set({ due: [...others, retry] });
+  }
+
+  /** For an attempt that was cancelled before it began. */
+  addCancelled({ tick, attempt, manual }: Attempt, instance: string, now: number): this {
+    const at = Math.floor(now);
+    const run = { tick, attempt, instance, manual: manual && (true as const) };
+    this.history.push({ outcome: 'cancelled', ...run, startedAt: at, endedAt: at });
+    return this;
   }
 
   /** Consecutive ticks that are skipped for one reason are one entry. */

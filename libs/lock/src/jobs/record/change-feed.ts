@@ -6,6 +6,9 @@ import { SharedRecord } from './shared-record.js';
 
 const KEYS_KEPT = 64;
 
+/** Published when an instance stops running jobs. No job has this key. */
+export const FLEET_CHANGED = '';
+
 /** `count` is of every change ever published. */
 const schema = v.object({ count: v.number(), keys: v.array(v.string()) });
 

@@ -11,6 +11,8 @@ export interface Attempt {
   manual?: 'trigger' | 'rerun' | 'call';
   /** It has already been run again after a crash. */
   crashed?: true;
+  /** How many of the attempts before it were ended by a shutdown, and so do not count as failures. */
+  handovers?: number;
 }
 
 export const NO_TICK = 0;
@@ -25,6 +27,12 @@ export interface Claim extends Attempt {
   ttl: number;
   /** Its outcome is in the history already; only its lease is still running out. */
   reported?: true;
+  /** From the job's options, for whoever finds the holder dead and does not have the job. */
+  onCrash?: 'rerun';
+  /** Its holder is to stop, and no further attempt follows. */
+  cancelled?: true;
+  /** It is no run: `withJobLock` is keeping the job from running. */
+  lockOnly?: true;
 }
 
 /** The owner of a claim that was released without a run. */
@@ -36,9 +44,12 @@ export interface PendingRun extends Attempt {
   at: number;
   /** A tick that found the job running. A later one that has to wait takes its place. */
   queued?: true;
+  /** It continues a run that a shutdown ended, and so goes ahead during a pause, as that run would have. */
+  continues?: true;
 }
 
-export type RunEnd = 'succeeded' | 'failed' | 'timed-out' | 'interrupted' | 'lease-lost';
+export type RunEnd =
+  'succeeded' | 'failed' | 'timed-out' | 'interrupted' | 'lease-lost' | 'handed-over' | 'cancelled';
 export type SkipCause = 'overlap' | 'paused' | 'missed' | 'store-down';
 
 /** Consecutive ticks that did not run, for one reason. */
@@ -46,6 +57,8 @@ export interface SkippedRange {
   outcome: SkipCause;
   tick: number;
   until: number;
+  /** For missed ticks: the instance that had died holding the job. */
+  deadHolder?: string;
 }
 
 export interface RunEntry {
@@ -63,7 +76,29 @@ export interface RunEntry {
 /** What is known of a run before it ends. */
 export type RunBegun = Omit<RunEntry, 'outcome' | 'endedAt' | 'error'>;
 
-export type LogEntry = SkippedRange | RunEntry;
+/** `tick` and `until` are both the time of the change, because version 0.1.0 reads it as a skipped range. */
+export interface ScheduleChange {
+  outcome: 'rescheduled';
+  tick: number;
+  until: number;
+  from: ScheduleSpec;
+  to: ScheduleSpec;
+  /** The old schedule's next tick, if that comes before the new one's. */
+  dropped?: number;
+}
+
+export type LogEntry = SkippedRange | RunEntry | ScheduleChange;
+
+export interface Progress {
+  done: number;
+  total?: number;
+}
+
+export interface Success {
+  tick: number;
+  attempt: number;
+  checkpointed?: true;
+}
 
 /** Everything the fleet agrees on about one job. Times are the store's. docs/stores.md describes it. */
 export interface JobRecord {
@@ -87,6 +122,12 @@ export interface JobRecord {
   pausesAhead?: SkippedRange[];
   /** Until the first claim: the highest token of a job that was forgotten, which may have been this one. */
   tokenFloor?: number;
+  /** Whether production has taken the job on. Unset if that is not known here: `JobControl` then tells. */
+  production?: boolean;
+  /** Of the latest tick that succeeded. Null if none has; unset if that is not known here, and the history then tells. */
+  lastSuccess?: Success | null;
+  /** Of the open claim. */
+  progress?: Progress;
 }
 
 /**
@@ -112,6 +153,12 @@ export const revised = (record: JobRecord, changes?: Partial<JobRecord>): JobRec
   ...changes,
   rev: record.rev + 1,
 });
+
+/** `lastSuccess` once this attempt has succeeded. It never goes back to an earlier tick, and if it is unknown it stays so. */
+export function lastSuccessAfter({ lastSuccess }: JobRecord, success: Success): JobRecord['lastSuccess'] {
+  if (lastSuccess === undefined) return undefined;
+  return lastSuccess && lastSuccess.tick > success.tick ? lastSuccess : success;
+}
 
 export const isNewer = (a: JobRecord, b: JobRecord): boolean =>
   a.tick === b.tick ? a.rev > b.rev : a.tick > b.tick;

@@ -2,14 +2,18 @@ import { Logger } from '@nestjs/common';
 import type { Settings } from '../../config/settings.js';
 import { LockStoreUnavailableError, LockTimeoutError } from '../../errors.js';
 import { contended, recovering } from '../../stores/client/failure.js';
-import type { StoreClient } from '../../stores/client/store-client.js';
+import type { Affects, StoreClient } from '../../stores/client/store-client.js';
 import type { StoreClock } from '../../stores/client/store-clock.js';
 import type { StoredRecord } from '../../stores/lock-store.js';
 import { sleep } from '../../util/clock.js';
 import { SerialQueue } from '../../util/serial-queue.js';
 import { printable, quote } from '../../util/text.js';
 import type { ChangeFeed } from './change-feed.js';
+import { Checkpoints } from './checkpoints.js';
+import { FailureLog } from './failure-log.js';
 import type { ForgottenJobs } from './forgotten-jobs.js';
+import { wentWrong } from './history.js';
+import { type JobControl, openControl } from './job-control.js';
 import {
   type Claim,
   type Forgotten,
@@ -21,6 +25,7 @@ import {
   recordKey,
 } from './job-record.js';
 import { decodeLogEntry, decodeRecord, encodeRecord, isReadable, openClaimMarker } from './record-codec.js';
+import type { SideRecord } from './side-record.js';
 
 export interface RecordChange {
   /** Unset deletes the record and its history. */
@@ -45,6 +50,7 @@ export class JobRepository {
   /** The record's key in the store. */
   readonly key: string;
   readonly time: StoreClock;
+  readonly control: SideRecord<JobControl>;
   /** The store's last answer, and how many resets and changes by hand were known then. */
   private seen: StoredRecord & { record?: JobRecord; resets?: number; changes?: number } = {
     body: null,
@@ -52,15 +58,23 @@ export class JobRepository {
   };
   private highestTokenSeen = 0;
   private readonly operations = new SerialQueue();
+  // Most jobs need neither, so they are made on first use.
+  private ownCheckpoints?: Checkpoints;
+  private ownFailures?: FailureLog;
 
   constructor(
-    private readonly job: string,
+    readonly job: string,
     private readonly store: StoreClient,
     private readonly shared: { forgotten: ForgottenJobs; changes: ChangeFeed },
     private readonly settings: Pick<Settings, 'clock' | 'historyLimit' | 'storeTimeout'>,
   ) {
     this.key = recordKey(job);
     this.time = store.timeOf(this.key);
+    this.control = openControl(job, store);
+  }
+
+  get checkpoints(): Checkpoints {
+    return (this.ownCheckpoints ??= new Checkpoints(this.job, this.store));
   }
 
   get record(): JobRecord | undefined {
@@ -82,9 +96,11 @@ export class JobRepository {
   }
 
   /** At least the last `limit` entries, less any that cannot be read. */
-  async readLog(limit: number): Promise<LogEntry[]> {
-    // An entry whose answer was lost is written again, letter for letter.
-    const texts = new Set(await this.store.log({ key: this.key, limit }));
+  async readLog(limit: number, { withFailures = false } = {}): Promise<LogEntry[]> {
+    const keys = withFailures ? [this.key, this.failures.key] : [this.key];
+    const logs = await Promise.all(keys.map((key) => this.store.log({ key, limit })));
+    // An entry whose answer was lost is written again, letter for letter, and so is one that went wrong.
+    const texts = new Set(logs.flat());
     return [...texts].flatMap((text) => decodeLogEntry(text) ?? []);
   }
 
@@ -113,6 +129,7 @@ export class JobRepository {
       if (this.store.resetsOf(this.key) !== resets) throw recovering();
       if (answer.swapped) this.adopt(answer, record);
       else await this.accept(answer);
+      if (answer.swapped && history.some(wentWrong)) await this.failures.add(history.filter(wentWrong));
       return answer.swapped;
     } catch (error) {
       const isRejected = error instanceof LockStoreUnavailableError && error.reason === 'rejected';
@@ -127,17 +144,34 @@ export class JobRepository {
 
   /** Applies `change` to the record as last seen, and again each time that another write got in between. */
   update(change: (record: JobRecord | undefined) => RecordChange | undefined): Promise<void> {
+    return this.retry(async () => {
+      const next = change(this.record);
+      return !next || this.write(this.record, next);
+    });
+  }
+
+  /** Calls `tryWrite` again for as long as it answers that another write got in first. */
+  retry(tryWrite: () => Promise<boolean>): Promise<void> {
     const { clock, storeTimeout } = this.settings;
     const deadline = clock.monotonic() + UPDATE_PATIENCE * storeTimeout;
     return this.serialized(async () => {
-      do {
-        const next = change(this.record);
-        if (!next) return;
-        const written = await this.write(this.record, next);
-        if (written) return;
-      } while (clock.monotonic() < deadline);
-      throw contended();
+      while (!(await tryWrite())) if (clock.monotonic() >= deadline) throw contended();
     });
+  }
+
+  /** After a reset: puts back those of the job's records that are in this shard. */
+  async restoreIn(shard: Affects): Promise<void> {
+    const sideRecords = [this.control, this.ownCheckpoints?.record].filter((side) => side !== undefined);
+    await Promise.all([
+      // Any serialized operation restores the record first.
+      shard(this.key) && this.serialized(async () => {}),
+      ...sideRecords.map((side) => shard(side.key) && side.restore()),
+    ]);
+  }
+
+  /** For a job that has been forgotten. */
+  async deleteSideRecords(): Promise<void> {
+    await Promise.all([this.control.delete(), this.checkpoints.record.delete(), this.failures.delete()]);
   }
 
   /** Deletes the record only if it cannot be read, and says whether it did. */
@@ -160,7 +194,9 @@ export class JobRepository {
   async renewLease(claim: Claim, ttl: number, isWanted: () => boolean): Promise<boolean> {
     while (isWanted()) {
       // This neither compares the record nor waits its turn, so no other write can starve it.
-      const renewed = await this.store.renewRecord({ key: this.key, marker: openClaimMarker(claim), ttl });
+      // `cancel` changes the claim's text.
+      const stored = this.record?.claim?.owner === claim.owner ? this.record.claim : claim;
+      const renewed = await this.store.renewRecord({ key: this.key, marker: openClaimMarker(stored), ttl });
       if (renewed) return true;
       // The claim has ended, or the store was reset, or it cannot renew that way. Only the record tells which.
       const result = await this.serialized(async () => {
@@ -172,6 +208,10 @@ export class JobRepository {
       if (result !== 'changed') return result === 'renewed';
     }
     return false;
+  }
+
+  private get failures(): FailureLog {
+    return (this.ownFailures ??= new FailureLog(this.job, this.store, this.settings.historyLimit));
   }
 
   private get needsRestoring(): boolean {

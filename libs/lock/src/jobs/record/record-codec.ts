@@ -1,5 +1,6 @@
 import * as v from 'valibot';
 import { UnreadableRecordError } from '../../errors.js';
+import type { ScheduleSpec } from '../schedule/schedule.js';
 import { type Claim, type JobRecord, type LogEntry } from './job-record.js';
 
 /** Within what a `Date` can hold. */
@@ -8,16 +9,19 @@ const flag = v.optional(v.literal(true));
 const attempt = { tick: time, attempt: v.number() };
 const skippedRange = v.object({ outcome: v.string(), tick: time, until: time });
 
+/** Version 0.1.0 left the zone out on a machine whose zone has no name. */
+export const scheduleSpec = v.union([
+  v.object({ cron: v.string(), zone: v.optional(v.string()) }),
+  v.object({ every: v.pipe(v.number(), v.minValue(1)) }),
+  v.object({ at: time }),
+]) as v.GenericSchema<ScheduleSpec>;
+
 const jobRecord = v.pipe(
   v.object({
     rev: v.number(),
     tick: time,
     source: v.string(),
-    schedule: v.union([
-      v.object({ cron: v.string(), zone: v.string() }),
-      v.object({ every: v.pipe(v.number(), v.minValue(1)) }),
-      v.object({ at: time }),
-    ]),
+    schedule: scheduleSpec,
     since: time,
     claim: v.optional(v.object({ ...attempt, owner: v.string(), token: time, ttl: v.number() })),
     running: flag,
@@ -27,6 +31,9 @@ const jobRecord = v.pipe(
     pausedAt: v.optional(time),
     pausesAhead: v.optional(v.array(skippedRange)),
     tokenFloor: v.optional(time),
+    production: v.optional(v.boolean()),
+    lastSuccess: v.nullish(v.object(attempt)),
+    progress: v.optional(v.object({ done: v.number() })),
   }),
   v.check(({ running, claim }) => !running || claim !== undefined),
 );
@@ -51,6 +58,9 @@ const FIELD_ORDER: Record<keyof JobRecord, undefined> = {
   pausedAt: undefined,
   pausesAhead: undefined,
   tokenFloor: undefined,
+  production: undefined,
+  lastSuccess: undefined,
+  progress: undefined,
 };
 
 export const encodeRecord = (record: JobRecord): string =>

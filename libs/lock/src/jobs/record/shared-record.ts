@@ -3,6 +3,7 @@ import * as v from 'valibot';
 import { Batcher } from '../../stores/client/batcher.js';
 import { contended } from '../../stores/client/failure.js';
 import type { StoreClient } from '../../stores/client/store-client.js';
+import type { SwapRequest } from '../../stores/lock-store.js';
 import type { Clock } from '../../util/clock.js';
 import { quote } from '../../util/text.js';
 import { parseJson } from './record-codec.js';
@@ -20,7 +21,12 @@ export class SharedRecord<Value extends object> {
   constructor(
     private readonly store: StoreClient,
     clock: Clock,
-    private readonly format: { key: string; schema: v.GenericSchema<Value>; empty: Value },
+    private readonly format: {
+      key: string;
+      schema: v.GenericSchema<Value>;
+      empty: Value;
+      duringGrace?: boolean;
+    },
   ) {
     this.changes = new Batcher(clock, (changes) => this.write(changes));
   }
@@ -34,19 +40,17 @@ export class SharedRecord<Value extends object> {
   }
 
   private async write(changes: ((value: Value) => Value)[]): Promise<void[]> {
+    const { key, duringGrace } = this.format;
     let expected: string | null = null;
     for (let tries = 0; tries < MAX_TRIES; tries++) {
       const before = this.decode(expected);
       const next = JSON.stringify(
         changes.reduce((value, change) => ({ ...value, ...change(value) }), before),
       );
-      const { swapped, body } = await this.store.swap({
-        key: this.format.key,
-        expected,
-        next,
-        log: [],
-        keep: 1,
-      });
+      const request: SwapRequest = { key, expected, next, log: [], keep: 1 };
+      const { swapped, body } = await (duringGrace
+        ? this.store.swapDuringGrace(request)
+        : this.store.swap(request));
       if (swapped) return changes.map(() => undefined);
       expected = body;
     }

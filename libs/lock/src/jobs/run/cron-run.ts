@@ -1,5 +1,14 @@
+import { LockConfigError } from '../../errors.js';
 import type { Holding } from '../../locks/lock-handle.js';
 import { AsyncContext } from '../../util/async-context.js';
+import { messageOf, quote } from '../../util/text.js';
+import type { Progress } from '../record/job-record.js';
+import type { Resumption } from './resumption.js';
+
+const MAX_CHECKPOINT_BYTES = 64 * 1024;
+
+/** What was given to `checkpoint`, after a trip through JSON. */
+export type Checkpoint = ReturnType<typeof JSON.parse>;
 
 export interface CronRun extends Holding {
   readonly key: string;
@@ -7,6 +16,16 @@ export interface CronRun extends Holding {
   readonly scheduledAt: Date;
   /** From 1. */
   readonly attempt: number;
+  /** Aborts when the shutdown begins. The lock is still held. Throw its reason to have another instance continue. */
+  readonly stopping: AbortSignal;
+  /** This tick's last checkpoint, from an earlier attempt. */
+  readonly resumeFrom: Checkpoint;
+  /** The latest tick that succeeded, and its last checkpoint. */
+  readonly lastSuccess: { readonly scheduledAt: Date; readonly checkpoint: Checkpoint } | undefined;
+  /** Stores up to 64 KB of JSON for `resumeFrom`. During a shutdown it then throws `stopping.reason`. */
+  checkpoint(this: void, state: unknown): Promise<void>;
+  /** Shows in `list()` within seconds, and costs no round trip. */
+  progress(this: void, done: number, total?: number): void;
 }
 
 export interface RunContext {
@@ -21,43 +40,115 @@ export const runContext = new AsyncContext<RunContext>();
 export const currentRun = (): CronRun | undefined =>
   runContext.current?.open ? runContext.current.run : undefined;
 
-/** What a body gets. For speed with many jobs, its signal is made on first use. */
+/** What stands behind a `Run`. */
+export interface RunControls extends Holding {
+  readonly stopping: AbortSignal;
+  /** `state` is JSON text. */
+  saveCheckpoint(state: string): Promise<void>;
+  noteProgress(progress: Progress): void;
+}
+
+/** What a body gets. For speed with many jobs, its signals are made on first use. */
 export class Run implements CronRun {
-  /** On each run, not on the prototype, so that `{ ...run }` keeps it. */
-  static readonly #signal = {
-    enumerable: true,
-    get(this: Run) {
-      return this.#lease.signal;
+  /** On each run, not on the prototype, so that `{ ...run }` keeps them. */
+  static readonly #signals = {
+    signal: {
+      enumerable: true,
+      get(this: Run) {
+        return this.#controls.signal;
+      },
+    },
+    stopping: {
+      enumerable: true,
+      get(this: Run) {
+        return this.#controls.stopping;
+      },
     },
   };
 
   declare readonly signal: AbortSignal;
+  declare readonly stopping: AbortSignal;
   readonly scheduledAt: Date;
+  readonly attempt: number;
   readonly fencingToken: number;
   readonly guarded: boolean;
-  readonly #lease: Holding;
+  readonly resumeFrom: Checkpoint;
+  readonly lastSuccess: CronRun['lastSuccess'];
+  readonly #controls: RunControls;
 
   constructor(
     readonly key: string,
-    tick: number,
-    readonly attempt: number,
-    lease: Holding,
+    { tick, attempt }: { tick: number; attempt: number },
+    { resumeFrom, lastSuccess }: Resumption,
+    controls: RunControls,
   ) {
     this.scheduledAt = new Date(tick);
-    this.fencingToken = lease.fencingToken;
-    this.guarded = lease.guarded;
-    this.#lease = lease;
-    Object.defineProperty(this, 'signal', Run.#signal);
+    this.attempt = attempt;
+    this.fencingToken = controls.fencingToken;
+    this.guarded = controls.guarded;
+    this.resumeFrom = decode(resumeFrom);
+    this.lastSuccess = lastSuccess && {
+      scheduledAt: new Date(lastSuccess.tick),
+      checkpoint: decode(lastSuccess.checkpoint),
+    };
+    this.#controls = controls;
+    Object.defineProperty(this, 'signal', Run.#signals.signal);
+    Object.defineProperty(this, 'stopping', Run.#signals.stopping);
   }
 
-  readonly assertHeld = (): void => this.#lease.assertHeld();
+  readonly assertHeld = (): void => this.#controls.assertHeld();
+
+  readonly checkpoint = (state: unknown): Promise<void> => {
+    const saved = (async () => this.#controls.saveCheckpoint(encodeCheckpoint(state, this.key)))();
+    // Every shutdown rejects it, and a body that does not await it must not crash the process for that.
+    saved.catch(() => {});
+    return saved;
+  };
+
+  readonly progress = (done: number, total?: number): void => {
+    const progress: Progress = { done: amount(done, 'done') };
+    if (total != null) progress.total = amount(total, 'total');
+    this.#controls.noteProgress(progress);
+  };
+}
+
+const decode = (state?: string): Checkpoint => (state === undefined ? undefined : JSON.parse(state));
+
+export function encodeCheckpoint(state: unknown, key: string): string {
+  const refusal = (cause: string) => new LockConfigError(`The checkpoint of job ${quote(key)} ${cause}`);
+  let text: string | undefined;
+  try {
+    text = JSON.stringify(state);
+  } catch (error) {
+    throw refusal(`is not JSON: ${messageOf(error).split('\n')[0]}`);
+  }
+  if (text === undefined) throw refusal(`is not JSON: it is ${typeof state}`);
+  const size = Buffer.byteLength(text);
+  if (size > MAX_CHECKPOINT_BYTES)
+    throw refusal(`is ${size} bytes, and the limit is ${MAX_CHECKPOINT_BYTES}`);
+  return text;
+}
+
+/** A database driver gives a count as text or as a bigint. */
+function amount(value: unknown, name: string): number {
+  const number = Number(value);
+  if (number >= 0 && number < Infinity) return number + 0;
+  throw new LockConfigError(`${name} of progress must be a number from 0 up, not ${quote(value)}`);
 }
 
 /** For a method called on an object that no app manages, as in a unit test. */
 export const inertRun = (key: string): CronRun =>
-  new Run(key, Date.now(), 1, {
-    fencingToken: 0,
-    guarded: false,
-    signal: new AbortController().signal,
-    assertHeld() {},
-  });
+  new Run(
+    key,
+    { tick: Date.now(), attempt: 1 },
+    {},
+    {
+      fencingToken: 0,
+      guarded: false,
+      signal: new AbortController().signal,
+      stopping: new AbortController().signal,
+      assertHeld() {},
+      async saveCheckpoint() {},
+      noteProgress() {},
+    },
+  );

@@ -2,7 +2,9 @@ import { Injectable, Logger } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { EventChannel } from '../../util/event-channel.js';
 import { loggable, messageOf, printable, quote } from '../../util/text.js';
-import type { LogEntry } from '../record/job-record.js';
+import { diedHolding } from '../record/history.js';
+import type { LogEntry, ScheduleChange } from '../record/job-record.js';
+import { type Schedule, scheduleOf } from '../schedule/schedule.js';
 import type { JobRun } from './job-run.js';
 import { type JobEvent, type NotRun, outcomeOf, type Ran } from './run-outcome.js';
 
@@ -22,13 +24,14 @@ export class JobEvents {
   }
 
   ended(ran: Ran): void {
-    if (ran.status !== 'succeeded') {
-      const unknown = ran.status === 'failed' ? '' : '; its effect is unknown';
-      this.logger.error(
-        `Job ${quote(ran.key)} tick ${ran.scheduledAt.toISOString()} attempt ${ran.attempt} on ${quote(ran.instance)}: ${ran.status}${unknown}`,
-      );
+    const { key, scheduledAt, attempt, instance, status } = ran;
+    if (status !== 'succeeded') {
+      const line = `Job ${quote(key)} tick ${scheduledAt.toISOString()} attempt ${attempt} on ${quote(instance)}: ${status}`;
+      if (status === 'handed-over') this.logger.log(line);
+      else if (status === 'cancelled') this.logger.warn(line);
+      else this.logger.error(status === 'failed' ? line : `${line}; its effect is unknown`);
     }
-    if (ran.status === 'failed') this.logError(ran.error);
+    if (status === 'failed') this.logError(ran.error);
     this.channel.next(ran);
   }
 
@@ -36,8 +39,9 @@ export class JobEvents {
     this.channel.next(outcome);
   }
 
-  /** What a write to the record brought to light: another's crash, missed ticks, or a queued tick that was replaced. */
+  /** What a write to the record brought to light: another's crash, missed ticks, a queued tick that was replaced, or a new schedule. */
   discovered(key: string, entry: LogEntry): void {
+    if (entry.outcome === 'rescheduled') return this.rescheduled(key, entry);
     if (!('until' in entry)) return this.ended(outcomeOf(key, entry));
     const [scheduledAt, until] = [new Date(entry.tick), new Date(entry.until)];
     const [from, to] = [scheduledAt.toISOString(), until.toISOString()];
@@ -46,7 +50,8 @@ export class JobEvents {
       return this.channel.next({ status: 'skipped', reason: 'overlap', key, scheduledAt });
     }
     const ticks = from === to ? `tick ${from}` : `ticks ${from} to ${to}`;
-    this.logger.warn(`Job ${quote(key)} missed ${ticks}: no instance could run it in time`);
+    const cause = entry.deadHolder ? diedHolding(entry.deadHolder) : 'no instance could run it in time';
+    this.logger.warn(`Job ${quote(key)} missed ${ticks}: ${cause}`);
     this.channel.next({ status: 'missed', key, scheduledAt, until });
   }
 
@@ -59,6 +64,36 @@ export class JobEvents {
     this.logger.warn(
       `Job ${quote(key)} will not run here: its date, ${new Date(date).toISOString()}, has passed`,
     );
+  }
+
+  /** `chosenBy` is the instance whose schedule is in force. Unset, it comes from `reschedule`. */
+  followsOther(
+    key: string,
+    { inForce, declared }: { inForce: Schedule; declared: Schedule },
+    chosenBy?: string,
+  ): void {
+    const origin = chosenBy
+      ? `from ${quote(chosenBy)}, which booted or called setTime later`
+      : 'set with reschedule';
+    this.logger.warn(
+      `Job ${quote(key)} follows the fleet's schedule, ${inForce.toString()}, ${origin}. This instance's own is ${declared.toString()}`,
+    );
+  }
+
+  standsBy(error: Error): void {
+    this.logger.error(error.message);
+  }
+
+  private rescheduled(key: string, { tick, from, to, dropped }: ScheduleChange): void {
+    const line = `Job ${quote(key)} changed its schedule from ${scheduleOf(from).toString()} to ${scheduleOf(to).toString()}`;
+    if (dropped === undefined) this.logger.log(line);
+    else {
+      const next = scheduleOf(to).next(tick);
+      const instead =
+        next === Infinity ? 'there is no next tick' : `the next tick is ${new Date(next).toISOString()}`;
+      this.logger.warn(`${line}: tick ${new Date(dropped).toISOString()} will not run, and ${instead}`);
+    }
+    this.channel.next({ status: 'rescheduled', key, scheduledAt: new Date(tick), schedule: to });
   }
 
   /** The object itself where possible, as @nestjs/schedule logs it. Any of its fields may throw when it is read. */

@@ -1,4 +1,5 @@
 import type { RunBegun, RunEnd, RunEntry, SkipCause } from '../record/job-record.js';
+import type { ScheduleSpec } from '../schedule/schedule.js';
 
 /**
  * `claimed`: another instance has the tick. `superseded`: the fleet has moved on to a later one.
@@ -42,7 +43,8 @@ export type RunOutcome = Ran | NotRun;
 export type JobEvent =
   | RunOutcome
   | (RunInfo & { status: 'started'; fencingToken: number })
-  | (Tick & { status: 'missed'; until: Date });
+  | (Tick & { status: 'missed'; until: Date })
+  | (Tick & { status: 'rescheduled'; schedule: ScheduleSpec });
 
 export function runInfo(
   key: string,

@@ -1,8 +1,9 @@
 import { CronTime } from 'cron';
-import { DateTime, FixedOffsetZone, Info, type Zone } from 'luxon';
+import { DateTime, type Zone } from 'luxon';
 import { parseDuration } from '../../config/duration.js';
 import { LockConfigError } from '../../errors.js';
 import { messageOf, quote } from '../../util/text.js';
+import { readZone, zoneName } from './zone.js';
 
 const HOUR = 3_600_000;
 /** Dates and weekdays repeat every 400 years. */
@@ -28,6 +29,13 @@ export abstract class Schedule {
       if (Reflect.get(this.spec, field) !== Reflect.get(other, field)) return false;
     }
     return true;
+  }
+
+  /** For the log. */
+  toString(): string {
+    const { spec } = this;
+    if ('cron' in spec) return `${quote(spec.cron)} in ${quote(spec.zone)}`;
+    return 'every' in spec ? `every ${spec.every} ms` : `once at ${new Date(spec.at).toISOString()}`;
   }
 
   /** The first tick after `time`, or Infinity. */
@@ -82,7 +90,7 @@ class CronSchedule extends Schedule {
   constructor(spec: { cron: string; zone: string }) {
     super(spec);
     this.matcher = new CronTime(spec.cron, 'UTC');
-    this.zone = Info.normalizeZone(spec.zone);
+    this.zone = readZone(spec.zone);
     if (!this.zone.isValid) throw new Error(`unknown time zone ${quote(spec.zone)}`);
     this.fixedTime =
       new Set(this.matcher.toJSON()[2].split(',')).size < 24 && this.matcher.toJSON()[2] !== '*';
@@ -149,10 +157,6 @@ export function scheduleOf(spec: ScheduleSpec): Schedule {
   return schedule;
 }
 
-/** As in `@Cron`, the offset is in minutes. Luxon writes "UTC+0:2", and reads only "UTC+0:02". */
-const zoneAt = (utcOffset: number) =>
-  FixedOffsetZone.instance(Number(utcOffset)).name.replace(/:(\d)$/, ':0$1');
-
 export interface ScheduleSource {
   cron?: unknown;
   timeZone?: string | null;
@@ -167,8 +171,7 @@ export function parseSchedule({ cron, timeZone, utcOffset, every }: ScheduleSour
       if (!Number.isFinite(Number(cron))) throw new Error('not a cron expression or a date');
       return scheduleOf({ at: Number(cron) });
     }
-    const zone =
-      timeZone?.trim() || (utcOffset == null ? Info.normalizeZone('system').name : zoneAt(utcOffset));
+    const zone = zoneName(timeZone, utcOffset);
     const schedule = scheduleOf({ cron: cron.trim().toLowerCase().replace(/\s+/g, ' '), zone });
     // `cron` finds out only here that a date such as 30 February never comes.
     schedule.next(Date.now());

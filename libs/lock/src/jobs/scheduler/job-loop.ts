@@ -8,20 +8,25 @@ import type { InFlight } from '../../util/in-flight.js';
 import { SerialQueue } from '../../util/serial-queue.js';
 import { messageOf } from '../../util/text.js';
 import { TimerEntry } from '../../util/timer-queue.js';
+import type { Fleet } from '../fleet/fleet.js';
 import type { Job, JobBody } from '../job.js';
+import type { DirectRequest } from '../policy/decide.js';
 import { decideOffline } from '../policy/decide-offline.js';
 import { explainSkip } from '../policy/explain-skip.js';
-import { type InstanceState, newInstanceState, type RunReport } from '../policy/instance-state.js';
+import { type InstanceState, newInstanceState } from '../policy/instance-state.js';
 import type { ChangeFeed } from '../record/change-feed.js';
 import { type Attempt, startOf } from '../record/job-record.js';
 import type { JobRepository } from '../record/job-repository.js';
 import type { JobEvents } from '../run/job-events.js';
-import { JobRun, type RunStart } from '../run/job-run.js';
+import type { JobRun, RunStart } from '../run/job-run.js';
 import type { RunInterceptors } from '../run/run-interceptors.js';
 import type { NotRun } from '../run/run-outcome.js';
 import type { Schedule } from '../schedule/schedule.js';
+import { jitterOf } from '../schedule/timetable.js';
+import { productionsJobError } from './align.js';
 import type { Dispatcher, Wakeable } from './dispatch.js';
 import { reconcile } from './reconcile.js';
+import { resultOf, type Runner } from './runner.js';
 
 /** What all the loops of an instance share. */
 export interface LoopServices {
@@ -30,6 +35,8 @@ export interface LoopServices {
   events: JobEvents;
   interceptors: RunInterceptors;
   changes: ChangeFeed;
+  fleet: Fleet;
+  runner: Runner<JobLoop>;
   /** Runs and passes, which a shutdown waits for. */
   work: InFlight;
   /** Loops to wake when the store is ready again. */
@@ -44,7 +51,11 @@ export class JobLoop implements Wakeable {
   private readonly timer = new TimerEntry<Wakeable>(this);
   /** When the record next needs a look, ticks aside. */
   private wakeAt = Infinity;
+  /** When this instance got its schedule, on the monotonic clock. */
+  private declaredAt: number;
+  private currentRun?: JobRun;
   private loggedError?: string;
+  private hasReportedClash = false;
 
   constructor(
     readonly job: Job,
@@ -52,8 +63,15 @@ export class JobLoop implements Wakeable {
     private readonly dispatcher: Dispatcher,
     private readonly services: LoopServices,
   ) {
-    const { appName, instanceId } = services.settings;
-    this.state = newInstanceState(`${appName}/${job.name}`, job.schedule, () => newOwner(instanceId));
+    const { appName, instanceId, environment, clock } = services.settings;
+    this.declaredAt = clock.monotonic();
+    this.state = newInstanceState({
+      source: `${appName}/${job.name}`,
+      schedule: job.schedule,
+      jitter: jitterOf(job.policy.key, job.policy.jitter),
+      environment,
+      newOwner: () => newOwner(instanceId),
+    });
   }
 
   get lastClaim(): Wakeable['lastClaim'] {
@@ -64,8 +82,9 @@ export class JobLoop implements Wakeable {
   /** `bootTime` is how long the process has been booting, for a job that starts with it. */
   start(bootTime = 0): Promise<void> {
     const { state, job } = this;
-    if (!state.active) {
+    if (!state.started) {
       state.start(this.now(), this.now() - bootTime);
+      this.tellFleet();
       const { date } = state.schedule;
       if (date !== undefined && state.nextTick() === Infinity) {
         this.services.events.datePassed(job.policy.key, date);
@@ -77,11 +96,21 @@ export class JobLoop implements Wakeable {
   stop(): void {
     this.state.stop();
     this.dispatcher.clear(this.timer);
+    this.tellFleet();
   }
 
-  changeSchedule(schedule: Schedule): void {
-    this.state.changeSchedule(schedule, this.now());
+  /** Gives this instance another schedule, which comes into force as that of a new instance would. */
+  declare(schedule: Schedule): void {
+    this.state.declare(schedule);
+    this.declaredAt = this.services.settings.clock.monotonic();
+    this.tellFleet();
     if (this.state.active) void this.wake();
+  }
+
+  /** Someone has changed the job by hand, or an instance has left. */
+  fleetChanged(): Promise<void> {
+    this.state.fleetChanged();
+    return this.wake();
   }
 
   clockStepped(reading: { step: number; first: boolean }): void {
@@ -96,12 +125,23 @@ export class JobLoop implements Wakeable {
     return this.queuedPass;
   }
 
-  /** A call by hand: it uses up no tick, and throws if the job is running. */
+  /** Runs `body` now, under the job's lock. It uses up no tick, and throws if the job is running. */
   async call(body: JobBody): Promise<unknown> {
-    const run = await this.enqueue(() => this.claimForCall());
-    const end = await this.perform(run, body);
-    if (end.status === 'rejected') throw end.reason;
-    return end.value;
+    const run = await this.claimNow('call');
+    return resultOf(await this.services.runner.perform(this, run, body));
+  }
+
+  /** Throws `LockTimeoutError` if the job is running. The caller must perform or hold the run. */
+  claimNow(request: DirectRequest): Promise<JobRun> {
+    return this.enqueue(() => this.passFor(request));
+  }
+
+  private tellFleet(): void {
+    const { job, state } = this;
+    const declaration = { schedule: state.declared.spec, at: this.declaredAt, jitter: job.policy.jitter };
+    const { presence } = this.services.fleet;
+    if (state.started) presence.declare(job.policy.key, declaration);
+    else presence.declare(job.policy.key, job.disabled ? { ...declaration, disabled: true } : undefined);
   }
 
   private now(): number {
@@ -114,6 +154,7 @@ export class JobLoop implements Wakeable {
 
   /** Passes run one after another, and each ends by setting the timer for the next. */
   private enqueue<T>(pass: () => Promise<T>): Promise<T> {
+    const { state } = this;
     const { work } = this.services;
     work.begin();
     return this.passes.run(async () => {
@@ -121,7 +162,10 @@ export class JobLoop implements Wakeable {
         return await pass();
       } finally {
         work.end();
-        if (this.state.active) this.dispatcher.set(this.timer, Math.min(this.wakeAt, this.state.nextTick()));
+        if (!state.currentRun) this.currentRun = undefined;
+        this.currentRun?.checkCancelled();
+        const nextStart = state.timetable.startOf(state.nextTick());
+        if (state.active) this.dispatcher.set(this.timer, Math.min(this.wakeAt, nextStart));
       }
     });
   }
@@ -129,55 +173,60 @@ export class JobLoop implements Wakeable {
   private async pass(): Promise<void> {
     const { job, state, repository } = this;
     this.queuedPass = undefined;
-    if (state.active && job.isCancelled?.()) this.stop();
-    const tick = state.dueTick(this.now());
+    if (state.started && job.isCleared?.()) this.stop();
+    const beganAt = this.now();
+    const { timetable } = state;
+    const tickAtFirst = state.dueTick(beganAt);
+    // The pass may find that another schedule is in force, or that the job is production's.
+    const dueTick = () =>
+      state.timetable === timetable && !state.standsBy ? tickAtFirst : state.dueTick(beganAt);
     let start: RunStart | undefined;
     try {
-      start = await this.reconcile({ directCall: false });
+      start = await this.reconcile();
     } catch (error) {
-      if (kindOf(error) === 'bug') return this.onBug(error, tick);
-      return this.onStoreFailure(error as LockStoreUnavailableError, tick);
+      if (kindOf(error) === 'bug') return this.onBug(error, dueTick());
+      return this.onStoreFailure(error as LockStoreUnavailableError, dueTick());
     }
 
-    const { record } = repository;
+    const tick = dueTick();
     if (start) {
       // The claim may be for a retry or an earlier tick, and then this tick is still due.
-      if (tick !== undefined && record!.tick >= tick) state.tickHandled(tick);
+      if (tick !== undefined && repository.record!.tick >= tick) state.tickHandled(tick);
       this.attempt(start);
     } else if (tick !== undefined) {
       state.tickHandled(tick);
-      this.notRun(
-        explainSkip(tick, { record, leaseExpired: false, now: this.now(), policy: job.policy, state }),
-      );
+      this.reportSkip(tick);
     }
   }
 
-  private async claimForCall(): Promise<JobRun> {
+  private async passFor(request: DirectRequest): Promise<JobRun> {
+    const { job, state } = this;
     let start: RunStart | undefined;
     try {
-      start = await this.reconcile({ directCall: true });
+      start = await this.reconcile(request);
     } catch (error) {
       const mayGoAhead =
         error instanceof LockStoreUnavailableError && error.isOutage && this.onStoreDown === 'run';
       if (!mayGoAhead) throw error;
-      if (!this.state.currentRun) {
+      if (!state.currentRun && !state.standsBy) {
         start = this.unguarded({ tick: Math.floor(this.now()), attempt: 1, manual: 'call' });
       }
     }
     if (start) return this.beginRun(start);
+    if (state.standsBy) throw productionsJobError(job.policy.key, state.environment);
     const holder = this.repository.record?.claim?.owner;
-    throw new LockTimeoutError(this.job.policy.key, holder && instanceOf(holder), 'is already running');
+    throw new LockTimeoutError(job.policy.key, holder && instanceOf(holder), 'is already running');
   }
 
   /** Gives the claim to run, if this instance won one. */
-  private async reconcile({ directCall }: { directCall: boolean }): Promise<RunStart | undefined> {
-    const { repository, state } = this;
-    const { events, settings, stalled } = this.services;
+  private async reconcile(request?: DirectRequest): Promise<RunStart | undefined> {
+    const { repository, state, services } = this;
+    const { stalled } = services;
     this.wakeAt = Infinity;
     stalled.delete(this);
     try {
       const result = await repository.serialized(() =>
-        reconcile({ repository, policy: this.job.policy, state, events, clock: settings.clock, directCall }),
+        reconcile({ repository, policy: this.job.policy, state, services, request }),
       );
       this.loggedError = undefined;
       if ('claim' in result) return result;
@@ -188,6 +237,21 @@ export class JobLoop implements Wakeable {
       if (kindOf(error) !== 'bug') stalled.add(this);
       throw error;
     }
+  }
+
+  /** A clash within one app is reported once, because every deploy that renames a class looks like one. */
+  private reportSkip(tick: number): void {
+    const { job, state, repository } = this;
+    const situation = {
+      record: repository.record,
+      leaseExpired: false,
+      now: this.now(),
+      policy: job.policy,
+      state,
+    };
+    const outcome = explainSkip(tick, situation, { ignoresRenames: this.hasReportedClash });
+    if (outcome.reason === 'key-clash') this.hasReportedClash = true;
+    this.notRun(outcome);
   }
 
   /** Never an outage, so never a reason to run unguarded. The next tick or command tries again. */
@@ -238,39 +302,13 @@ export class JobLoop implements Wakeable {
   private attempt(start: RunStart): void {
     const run = this.beginRun(start);
     this.services.interceptors.aroundAttempt(this.job, start.claim.tick, async () => {
-      void this.perform(run, this.job.body);
+      void this.services.runner.perform(this, run, this.job.body);
       return (await run.result).outcome;
     });
   }
 
-  /** Every run that begins must be performed. */
   private beginRun(start: RunStart): JobRun {
-    const { leases, changes, work } = this.services;
-    const { claim, guarded } = start;
-    work.begin();
-    this.state.runStarted(claim, { guarded });
-    // Nobody else expects this run, and someone has to notice if it dies.
-    if (guarded && claim.manual) void work.track(changes.publish(this.job.policy.key));
-    return new JobRun(start, this.job.policy, this.repository, leases);
-  }
-
-  /** Resolves once the body has ended and the store has been told, or could not be. Never rejects. */
-  private async perform(run: JobRun, body: JobBody): Promise<PromiseSettledResult<unknown>> {
-    const { events, interceptors, work } = this.services;
-    events.started(run);
-    const bodyEnded = run.execute((cronRun) => interceptors.aroundBody(this.job, cronRun, body));
-    const { outcome, report } = await run.result;
-    const reported = this.report(run, report);
-    events.ended(outcome);
-    await reported;
-    const end = await bodyEnded;
-    if (report.bodyStillRunning) await this.report(run, { claim: report.claim });
-    work.end();
-    return end;
-  }
-
-  private report(run: JobRun, report: RunReport): Promise<void> {
-    this.state.runEnded(run.start.claim.owner, report, this.services.settings.historyLimit);
-    return this.wake();
+    this.currentRun = this.services.runner.begin(this, start);
+    return this.currentRun;
   }
 }

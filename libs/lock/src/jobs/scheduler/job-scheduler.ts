@@ -6,20 +6,25 @@ import type { Restoration } from '../../stores/client/restoration.js';
 import { type Affects, StoreClient } from '../../stores/client/store-client.js';
 import { CLOCK_STEP, type StoreClock } from '../../stores/client/store-clock.js';
 import { CHANGE_FEED_KEY } from '../../stores/lock-store.js';
+import { ignore } from '../../util/clock.js';
 import { InFlight } from '../../util/in-flight.js';
 import { quote } from '../../util/text.js';
+import { Fleet } from '../fleet/fleet.js';
 import type { Job } from '../job.js';
+import { FLEET_CHANGED } from '../record/change-feed.js';
 import { JobRepositories } from '../record/job-repositories.js';
 import { JobEvents } from '../run/job-events.js';
 import { RunInterceptors } from '../run/run-interceptors.js';
 import { Dispatcher } from './dispatch.js';
 import { JobLoop, type LoopServices } from './job-loop.js';
+import { Runner } from './runner.js';
 
 const MAX_JOBS = 50_000;
 
 /** This instance's jobs, and what wakes them besides their ticks. */
 @Injectable()
 export class JobScheduler {
+  readonly runner: Runner<JobLoop>;
   private readonly logger = new Logger('ExclusiveCron');
   private readonly loops = new Map<string, JobLoop>();
   /** Started and not stopped, although the app may still be booting. */
@@ -33,21 +38,16 @@ export class JobScheduler {
   constructor(
     @Inject(StoreClient) store: StoreClient,
     @Inject(JobRepositories) private readonly repositories: JobRepositories,
+    @Inject(Fleet) fleet: Fleet,
     @Inject(LeaseManager) leases: LeaseManager,
     @Inject(JobEvents) events: JobEvents,
     @Inject(RunInterceptors) interceptors: RunInterceptors,
     @Inject(LOCK_SETTINGS) settings: Settings,
   ) {
     const { changes } = repositories;
-    this.services = {
-      settings,
-      leases,
-      events,
-      interceptors,
-      changes,
-      work: new InFlight(),
-      stalled: new Set(),
-    };
+    const forRuns = { settings, leases, events, interceptors, changes, work: new InFlight() };
+    this.runner = new Runner(forRuns);
+    this.services = { ...forRuns, fleet, runner: this.runner, stalled: new Set() };
     store.addDemand({
       isBusy: () => this.services.stalled.size > 0 || changes.isBehind,
       nextWorkIn: () =>
@@ -75,10 +75,15 @@ export class JobScheduler {
       this.ttlsWarnedOf.add(ttl);
       this.logger.warn(ttlWarning);
     }
-    const repository = this.repositories.open(key);
-    const loop = new JobLoop(job, repository, this.dispatcherFor(repository.time), this.services);
+    const loop = this.newLoop(job);
     this.loops.set(key, loop);
     return loop;
+  }
+
+  /** A loop that is not among this instance's jobs. It cannot be started, but it can claim. */
+  newLoop(job: Job): JobLoop {
+    const repository = this.repositories.open(job.policy.key);
+    return new JobLoop(job, repository, this.dispatcherFor(repository.time), this.services);
   }
 
   remove(loop: JobLoop): void {
@@ -88,9 +93,16 @@ export class JobScheduler {
 
   /** Resolves when the store has been told, or at once while the app is booting. */
   async start(loop: JobLoop): Promise<void> {
-    if (this.phase === 'closing' || this.find(loop.job.policy.key) !== loop) return;
+    const { settings, fleet } = this.services;
+    if (!settings.runJobs || this.phase === 'closing' || this.find(loop.job.policy.key) !== loop) return;
     this.started.add(loop);
-    if (this.phase === 'running') await loop.start();
+    if (this.phase === 'running') await Promise.all([loop.start(), fleet.presence.tryFlush()]);
+  }
+
+  /** Tells the fleet that this instance has the job, and leaves it stopped on purpose. */
+  disable(loop: JobLoop): void {
+    loop.job.disabled = this.services.settings.runJobs;
+    this.stop(loop);
   }
 
   stop(loop: JobLoop): void {
@@ -103,24 +115,28 @@ export class JobScheduler {
   }
 
   async bootstrap(): Promise<void> {
-    const { changes, settings } = this.services;
+    const { changes, settings, fleet, work } = this.services;
     if (this.loops.size > 0) await changes.poll();
     if (this.phase === 'closing') return;
     this.phase = 'running';
     const bootTime = settings.clock.monotonic();
-    await Promise.all([...this.started].map((loop) => loop.start(bootTime)));
+    const started = [...this.started].map((loop) => loop.start(bootTime));
+    await Promise.all([...started, fleet.presence.join()]);
+    if (fleet.presence.isPresent) void work.track(fleet.sweep()).catch(ignore);
   }
 
-  /** Starts nothing new, and resolves when what runs has ended and been reported. */
+  /** Starts nothing new, tells the runs, and resolves when what runs has ended and been reported. */
   drain(): Promise<void> {
     this.phase = 'closing';
     for (const loop of this.started) this.stop(loop);
+    this.runner.stopAll();
     return this.services.work.idle();
   }
 
   /** A job was changed by hand: tell this instance now, and the others through the change feed. */
   async changed(key: string): Promise<void> {
-    await Promise.all([this.find(key)?.wake(), this.services.changes.publish(key)]);
+    const woken = this.loopsOf([key]).map((loop) => loop.fleetChanged());
+    await Promise.all([...woken, this.services.changes.publish(key)]);
   }
 
   private dispatcherFor(time: StoreClock): Dispatcher {
@@ -131,7 +147,7 @@ export class JobScheduler {
 
   private onReady(affects: Affects, feedVersion: string | undefined): void {
     for (const loop of this.services.stalled) if (affects(loop.repository.key)) void loop.wake();
-    const hasJobs = this.phase === 'running' && this.loops.size > 0;
+    const hasJobs = (this.phase === 'running' && this.loops.size > 0) || this.runner.runs.size > 0;
     if (affects(CHANGE_FEED_KEY) && (hasJobs || this.services.changes.isBehind)) {
       void this.wakeChanged(feedVersion);
     }
@@ -139,16 +155,22 @@ export class JobScheduler {
 
   private async wakeChanged(feedVersion: string | undefined): Promise<void> {
     const changed = await this.services.changes.poll(feedVersion);
-    for (const key of changed === 'all' ? this.loops.keys() : changed) void this.find(key)?.wake();
+    for (const loop of this.loopsOf(changed)) void loop.fleetChanged();
+    if (changed === 'all' || !changed.includes(FLEET_CHANGED)) return;
+    for (const loop of this.started) if (loop.state.askFleetAt < Infinity) void loop.fleetChanged();
+  }
+
+  /** Also those that have a run under way although they are not among this instance's jobs, or no longer. */
+  private loopsOf(keys: string[] | 'all'): JobLoop[] {
+    if (keys.length === 0) return [];
+    const running = [...this.runner.runs.values()];
+    if (keys === 'all') return [...new Set([...this.loops.values(), ...running])];
+    const own = keys.flatMap((key) => this.find(key) ?? []);
+    return [...new Set([...own, ...running.filter(({ job }) => keys.includes(job.policy.key))])];
   }
 
   private onReset(affects: Affects, restoration: Restoration): void {
-    const repositories = [...this.loops.values()].map(({ repository }) => repository);
-    // Any serialized operation restores the record first.
-    void restoration.add(
-      repositories.filter(({ key }) => affects(key)),
-      (repository) => repository.serialized(async () => {}),
-    );
+    void restoration.add(this.loopsOf('all'), ({ repository }) => repository.restoreIn(affects));
   }
 
   private onClockRead(time: StoreClock, reading: { step: number; first: boolean }): void {

@@ -1,13 +1,15 @@
 import { tooLateError } from '../../locks/lease/ttl.js';
-import type { Clock } from '../../util/clock.js';
-import { decide, type Wait } from '../policy/decide.js';
+import { isOutsideProduction } from '../fleet/members.js';
+import { decide, type DirectRequest, type Wait } from '../policy/decide.js';
 import type { InstanceState } from '../policy/instance-state.js';
 import type { JobPolicy } from '../policy/job-options.js';
 import { RecordUpdate } from '../policy/record-update.js';
-import { type JobRecord, openClaim, revised } from '../record/job-record.js';
+import { type JobRecord, lastSuccessAfter, openClaim, revised } from '../record/job-record.js';
 import type { JobRepository } from '../record/job-repository.js';
-import type { JobEvents } from '../run/job-events.js';
 import type { RunStart } from '../run/job-run.js';
+import { needsReading, readEarlierRuns } from '../run/resumption.js';
+import { align, mustAlign } from './align.js';
+import type { LoopServices } from './job-loop.js';
 
 /** How often a run is looked at while others wait for it, in case its instance stops before taking them. */
 const BACKLOG_POLL = 1000;
@@ -16,38 +18,52 @@ export interface Reconciling {
   repository: JobRepository;
   policy: JobPolicy;
   state: InstanceState;
-  events: JobEvents;
-  clock: Clock;
-  directCall: boolean;
+  services: Pick<LoopServices, 'settings' | 'events' | 'changes' | 'fleet'>;
+  request?: DirectRequest;
 }
 
 /** Makes the writes that `decide` asks for, until a body has to run or there is nothing left to do. */
 export async function reconcile(job: Reconciling): Promise<RunStart | Wait> {
-  const { repository, policy, state, clock, directCall } = job;
+  const { repository, policy, state, request } = job;
+  const { clock } = job.services.settings;
   // The first write is tried on a guess, which saves a read. Waiting is only ever decided on an answer.
   let guess = likelyRecord(repository.record, state);
   if (!guess) await repository.read();
+  let aligned: { record: JobRecord | undefined } | undefined;
 
   for (;;) {
     const isGuess = guess !== undefined;
     const record = guess ?? repository.record;
     guess = undefined;
-    const forgotten = record ? undefined : await repository.readForgotten();
-    const now = repository.time.now();
-    if (!isGuess) state.storeAnswered(record, now);
-    const leaseExpired = !isGuess && repository.leaseLeft <= 0;
-
-    const step = decide({ record, leaseExpired, now, policy, state, directCall, forgotten });
-    if (!(step instanceof RecordUpdate)) {
-      if (!isGuess) return { wakeAt: Math.min(step.wakeAt, nextCrashCheck(job, step, now)) };
-      await repository.read();
+    if (!isGuess) state.storeAnswered(repository.time.now());
+    const isAligned = aligned !== undefined && aligned.record === record;
+    if (!isAligned && mustAlign(record, job, repository.time.now())) {
+      if (isGuess) await repository.read();
+      else if (await align(job)) aligned = { record: repository.record };
       continue;
     }
 
+    const forgotten = record ? undefined : await repository.readForgotten();
+    const now = repository.time.now();
+    const leaseExpired = !isGuess && repository.leaseLeft <= 0;
+    const step = decide({ record, leaseExpired, now, policy, state, request, forgotten });
+    const isWait = !(step instanceof RecordUpdate);
+    // Checkpoints are final only once the record really shows that their writer has ended.
+    const readsEarlierRuns = !isWait && step.claim !== undefined && needsReading(step.claim, step.record);
+    if (isGuess && (isWait || readsEarlierRuns)) {
+      await repository.read();
+      continue;
+    }
+    if (isWait) return wait(job, step, now);
+
+    if (readsEarlierRuns) step.set({ lastSuccess: await readEarlierRuns(repository, step.record) });
+    // It has just asked. Saying so in the record saves asking at every tick.
+    if (isAligned && isOutsideProduction(state.environment) && !state.standsBy)
+      step.set({ production: false });
     const askedAt = clock.monotonic();
     const written = await write(job, record, step);
     // A claim that is not started here is released by a later step.
-    if (!written || !step.claim || !(state.active || directCall)) continue;
+    if (!written || !step.claim || !(state.active || request)) continue;
     const tooLate = tooLateError(clock.monotonic() - askedAt, policy.ttl);
     if (tooLate) throw tooLate;
     return { claim: step.claim, askedAt, guarded: true };
@@ -55,7 +71,7 @@ export async function reconcile(job: Reconciling): Promise<RunStart | Wait> {
 }
 
 async function write(
-  { repository, policy, state, events }: Reconciling,
+  { repository, policy, state, services }: Reconciling,
   expected: JobRecord | undefined,
   { record, history, claim, delivers, discovered }: RecordUpdate,
 ): Promise<boolean> {
@@ -64,15 +80,29 @@ async function write(
   if (!written) return false;
   if (delivers === 'report') state.reportRecorded();
   if (delivers === 'offline-ticks') state.offlineTicksRecorded();
-  for (const entry of discovered) events.discovered(policy.key, entry);
+  for (const entry of discovered) services.events.discovered(policy.key, entry);
+  // What waits is not for this instance, as after a handover, so the others must hear of it now.
+  if (!state.active && !record.running && record.due?.length) await services.changes.publish(policy.key);
   return true;
 }
 
-/** Another's run has usually ended since the record was last seen. */
+async function wait(job: Reconciling, step: Wait, now: number): Promise<Wait> {
+  const { repository, state } = job;
+  if (state.standsBy) return step;
+  const success = repository.record?.lastSuccess;
+  if (success?.checkpointed && state.active) await repository.checkpoints.keepCopyOf(success);
+  return {
+    wakeAt: Math.min(step.wakeAt, nextCrashCheck(job, step, now), Math.max(state.askFleetAt, now + 1)),
+  };
+}
+
+/** Another's run has usually succeeded since the record was last seen. */
 function likelyRecord(seen: JobRecord | undefined, state: InstanceState): JobRecord | undefined {
   const running = openClaim(seen);
   const mayBeOwn = state.currentRun || state.reports.length > 0 || running?.owner === state.nextOwner;
-  return seen && running && !mayBeOwn ? revised(seen, { running: undefined }) : seen;
+  if (!seen || !running || mayBeOwn) return seen;
+  const lastSuccess = lastSuccessAfter(seen, { tick: running.tick, attempt: running.attempt });
+  return revised(seen, { running: undefined, lastSuccess });
 }
 
 /** When another's lease would run out, if its holder has died. */

@@ -19,6 +19,8 @@ import { WaitQueues } from './wait-queues.js';
 export class LockProvider {
   readonly events = new EventChannel<LockEvent>();
   readonly queues: WaitQueues;
+  /** Told each key that is asked for. */
+  onKey?: (key: string) => void;
   private readonly logger = new Logger('DistributedLock');
   private readonly slots: SlotRequester;
   private readonly oneKey: Acquirer;
@@ -43,6 +45,7 @@ export class LockProvider {
    */
   take(request: LockRequest, mode: 'try' | 'wait'): Promise<LockHandle | null> {
     request.signal?.throwIfAborted();
+    if (this.onKey) request.keys.forEach(this.onKey);
     const { clock, locksOnStoreDown } = this.settings;
     const calledAt = clock.monotonic();
     let lock = mode === 'wait' ? this.waitFor(request, calledAt) : this.tryOnce(request);

@@ -1,9 +1,10 @@
 import ms from 'ms';
-import { type ExclusiveJobsService, JobNotFoundError } from '../../jobs/exclusive-jobs.service.js';
+import { JobNotFoundError } from '../../errors.js';
+import type { ExclusiveJobsService } from '../../jobs/exclusive-jobs.service.js';
 import type { DistributedLockService } from '../../locks/distributed-lock.service.js';
 import type { Finding } from '../../stores/lock-store.js';
 import { quote } from '../../util/text.js';
-import { needsAttention, scheduleOrError, stateOf } from '../in-words.js';
+import { needsAttention, scheduleInWords, scheduleOrError, stateOf } from '../in-words.js';
 import { table } from './table.js';
 
 export interface Context {
@@ -63,7 +64,19 @@ export const commands: Record<string, Command> = {
     async run({ jobs, limit }, key) {
       const entries = await jobs.history(key, { limit: Number(limit) });
       const rows = entries.map(
-        ({ scheduledAt, until, outcome, instance, attempt, startedAt, endedAt, manual, guarded, error }) => ({
+        ({
+          scheduledAt,
+          until,
+          outcome,
+          instance,
+          attempt,
+          startedAt,
+          endedAt,
+          manual,
+          guarded,
+          error,
+          schedule,
+        }) => ({
           tick: scheduledAt,
           outcome,
           instance,
@@ -74,6 +87,7 @@ export const commands: Record<string, Command> = {
             manual && 'manual',
             guarded === false && 'unguarded',
             error,
+            schedule && scheduleInWords(schedule),
           ]
             .filter(Boolean)
             .join('; '),

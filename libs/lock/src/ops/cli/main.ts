@@ -81,7 +81,7 @@ async function main(): Promise<number> {
     );
   }
 
-  const app = await openApp({ prefix });
+  const app = await openApp({ prefix }, { unlisted: true });
   try {
     const context = {
       jobs: app.get(ExclusiveJobsService),

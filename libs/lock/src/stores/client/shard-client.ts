@@ -25,6 +25,12 @@ export interface ShardListener extends HeartbeatListener {
   reset(restoration: Restoration): void;
 }
 
+/** A record whose countdown heartbeats restart, where the store can do that. */
+export interface HeartbeatRenewal {
+  due(): RecordRenewal | undefined;
+  done(): void;
+}
+
 export interface ShardSettings extends HeartbeatSettings {
   storeTimeout: number;
   /** Runs at boot and after each reset. */
@@ -45,6 +51,7 @@ const urgentBatcher = <Request, Answer>(send: (requests: Request[]) => Answers<A
 export class ShardClient {
   readonly heartbeat: Heartbeat;
   resets = 0;
+  heartbeatRenewal?: HeartbeatRenewal;
 
   readonly acquires = this.batcher((batch: AcquireRequest[]) => this.acquire(batch));
   readonly releases = this.batcher((batch: LeaseRequest[]) => this.call((store) => store.release(batch)));
@@ -224,7 +231,9 @@ export class ShardClient {
       grace: Math.min(Math.max(MIN_GRACE, storeTimeout + REDIAL_TIME), MAX_GRACE),
       isRestoring: this.restoration?.needs(MIN_GRACE),
       forceNewEpoch: hasLostData,
+      renew: this.heartbeatRenewal?.due(),
     });
+    if (answer.renewed) this.heartbeatRenewal?.done();
     const wasReset = hasLostData || (this.epoch !== undefined && this.epoch !== answer.epoch);
     this.epoch = answer.epoch;
     if (wasReset && !this.closed) this.restore();

@@ -21,7 +21,7 @@ import { kindOf } from './failure.js';
 import { openShards } from './open-shards.js';
 import { type Demand, Pace } from './pace.js';
 import type { Restoration } from './restoration.js';
-import { ShardClient } from './shard-client.js';
+import { type HeartbeatRenewal, ShardClient } from './shard-client.js';
 import type { StoreClock } from './store-clock.js';
 import { StoreLog } from './store-log.js';
 
@@ -169,6 +169,11 @@ export class StoreClient extends EventEmitter<StoreEvents> {
     return this.#shardOf(request.key).recordRenewals.add(request);
   }
 
+  /** For one record, which must be in the change feed's shard. */
+  renewWithHeartbeat(renewal: HeartbeatRenewal): void {
+    this.#shardOf(CHANGE_FEED_KEY).heartbeatRenewal = renewal;
+  }
+
   log(request: LogRequest): Promise<string[]> {
     return this.#shardOf(request.key).logs.add(request);
   }
@@ -193,6 +198,10 @@ export class StoreClient extends EventEmitter<StoreEvents> {
   /** The clock that times this key. */
   timeOf(key: string): StoreClock {
     return this.#shardOf(key).heartbeat.time;
+  }
+
+  inSameShard(key: string, other: string): boolean {
+    return this.#shardOf(key) === this.#shardOf(other);
   }
 
   /** Changes whenever the store may have lost this key. */

@@ -60,6 +60,7 @@ export class QuorumStore extends QuorumLeases implements LockStore {
       // An announcement reaches a majority, so listening to a majority hears it.
       notifies: latest.filter((answer) => answer?.notifies).length >= majority,
       feedVersion: latest.map((answer) => answer?.feedVersion).join(),
+      renewed: answers.filter(({ renewed }) => renewed).length >= majority,
     };
   }
 

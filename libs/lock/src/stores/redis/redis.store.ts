@@ -80,7 +80,7 @@ export class RedisStore implements LockStore {
     const { connection, leasesKey } = this;
     await connection.connect();
     const sentAt = systemClock.monotonic();
-    const { now, epoch, grace, beats, obstacle, feedVersion, hasMoreToSweep, facts } =
+    const { now, epoch, grace, beats, obstacle, feedVersion, hasMoreToSweep, renewed, facts } =
       await this.beat(request);
     const isSameEpoch = epoch === this.known.epoch;
     if (isSameEpoch && this.clock.hasStepped(now, sentAt)) {
@@ -107,6 +107,7 @@ export class RedisStore implements LockStore {
       obstacle: obstacle || replicasObstacle,
       notifies,
       feedVersion,
+      renewed,
     };
   }
 
@@ -279,7 +280,9 @@ export class RedisStore implements LockStore {
     const { subscription, infoWorks } = connection;
     const info = await connection.infoFromOutside(this.leasesKey);
     const flags = [request.isRestoring ? 'restoring' : '', request.forceNewEpoch ? 'force' : ''];
-    const args = [request.grace, ...flags, subscription.fleetChannel, subscription.expectEcho()];
+    const { key, marker, ttl } = request.renew ?? { key: '', marker: '', ttl: 0 };
+    const channels = [subscription.fleetChannel, subscription.expectEcho()];
+    const args = [request.grace, ...flags, ...channels, key, marker, ttl];
     const reply = parseHeartbeat(await this.run(HEARTBEAT, this.hashKeys, args, { info }));
     const { format, wasQuiet, facts } = reply;
     if (format !== String(FORMAT_VERSION)) throw newerFormat(format);

@@ -7,8 +7,19 @@ import { SWEEP_HELPERS } from './sweep.js';
 
 /** Names the script's reply. It has only the format, if that is not ours. */
 export function parseHeartbeat(reply: string[]) {
-  const [format, micros, epoch, graceLeft, beats, obstacle, feedVersion, hasMoreToSweep, wasQuiet, facts] =
-    reply;
+  const [
+    format,
+    micros,
+    epoch,
+    graceLeft,
+    beats,
+    obstacle,
+    feedVersion,
+    hasMoreToSweep,
+    wasQuiet,
+    renewed,
+    facts,
+  ] = reply;
   return {
     format,
     now: Number(micros) / 1000,
@@ -21,6 +32,7 @@ export function parseHeartbeat(reply: string[]) {
     hasMoreToSweep: hasMoreToSweep === '1',
     /** For a new instance: the others are idle, and have been asked to look at the data. */
     wasQuiet: wasQuiet === 'quiet',
+    renewed: renewed === 'renewed',
     /** As `SERVER_FACTS` gives them. */
     facts,
   };
@@ -49,6 +61,7 @@ local hashKeys = { unpack(KEYS, 2) } -- the records, and on a quorum the promise
 local callersEpoch = tonumber(knownEpoch) -- nil for a new instance
 local fullGrace, isRestoring, forceNewEpoch = tonumber(ARGV[3]), ARGV[4] ~= '', ARGV[5] ~= ''
 local fleetChannel, echoChannel = ARGV[6], ARGV[7]
+local renewName, renewMarker, renewTtl = ARGV[8], ARGV[9], ARGV[10] -- the name is empty if there is nothing to renew
 
 local function integer(number)
   return string.format('%d', number)
@@ -134,6 +147,7 @@ if callersEpoch then
   set('.beatAt', now)
 end
 
+local isRenewed = renewName ~= '' and renewRecord(hashKeys[1], renewName, renewMarker, now + renewTtl)
 if echoChannel ~= '' then redis.pcall('PUBLISH', echoChannel, '') end
 local maySweep = callersEpoch and graceEnd <= now and now <= tonumber(deadline)
 local hasMoreToSweep = maySweep and sweepPage(now) or 0
@@ -143,7 +157,7 @@ local feedVersion = type(feed) == 'string' and string.sub(feed, STAMP_LENGTH, 64
 
 return {
   FORMAT, integer(micros), integer(epoch), integer(graceEnd - now), integer(get('.beats')), obstacle, feedVersion,
-  integer(hasMoreToSweep), wasQuiet and 'quiet' or '', factsOf(info),
+  integer(hasMoreToSweep), wasQuiet and 'quiet' or '', isRenewed and 'renewed' or '', factsOf(info),
 }
 `,
 );

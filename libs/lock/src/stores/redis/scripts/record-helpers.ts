@@ -11,6 +11,14 @@ local function decodeRecord(value)
   return expiry, string.sub(value, STAMP_LENGTH + 1)
 end
 
+-- Makes the record's countdown last until then, if its body contains the marker.
+local function renewRecord(recordsKey, name, marker, wantedExpiry)
+  local expiry, body = decodeRecord(redis.call('HGET', recordsKey, name))
+  if not string.find(body, marker, 1, true) then return false end
+  redis.call('HSET', recordsKey, name, stamp(math.max(expiry, wantedExpiry)) .. body)
+  return true
+end
+
 -- A hash that has content gets a mark, and the leases get a note of that, which shows if the hash alone is evicted.
 local function noteOf(hashKey)
   return '.has-' .. string.match(hashKey, '[^:]*$')

@@ -16,12 +16,7 @@ local now = readClock()
 
 local failed = {}
 for i = 1, count do
-  local expiry, body = decodeRecord(redis.call('HGET', recordsKey, names[i]))
-  if string.find(body, markers[i], 1, true) then
-    redis.call('HSET', recordsKey, names[i], stamp(math.max(expiry, now + ttls[i])) .. body)
-  else
-    failed[#failed + 1] = i - 1
-  end
+  if not renewRecord(recordsKey, names[i], markers[i], now + ttls[i]) then failed[#failed + 1] = i - 1 end
 end
 return failed
 `,

@@ -1,0 +1,132 @@
+import { Inject, Injectable } from '@nestjs/common';
+import * as v from 'valibot';
+import type { Duration } from '../config/duration.js';
+import { checkKey, options, validate } from '../config/rules.js';
+import { LOCK_SETTINGS, type Settings } from '../config/settings.js';
+import { JobNotFoundError, LockConfigError } from '../errors.js';
+import { quote } from '../util/text.js';
+import { Fleet } from './fleet/fleet.js';
+import { declarersOf, isAlive } from './fleet/members.js';
+import { putInForce } from './fleet/put-in-force.js';
+import { JobQueries } from './job-queries.js';
+import { applyCommand, type Command } from './policy/apply-command.js';
+import { scheduleInForce } from './policy/schedule-in-force.js';
+import { JobRepositories } from './record/job-repositories.js';
+import type { JobRepository } from './record/job-repository.js';
+import { JobEvents } from './run/job-events.js';
+import { parseSchedule, type ScheduleSpec } from './schedule/schedule.js';
+import { JobScheduler } from './scheduler/job-scheduler.js';
+
+/** Without a `timeZone`, the job keeps the one that it has. */
+export type NewSchedule = { cron: string; timeZone?: string } | { every: Duration };
+
+const newSchedule = options({
+  cron: v.optional(v.string('a cron expression')),
+  timeZone: v.optional(v.string('the name of a time zone')),
+  every: v.optional(v.unknown()),
+});
+
+/** The half of `ExclusiveJobsService` that changes jobs for the whole fleet. */
+@Injectable()
+export class JobCommands {
+  constructor(
+    @Inject(JobRepositories) private readonly repositories: JobRepositories,
+    @Inject(JobQueries) private readonly queries: JobQueries,
+    @Inject(JobScheduler) private readonly scheduler: JobScheduler,
+    @Inject(Fleet) private readonly fleet: Fleet,
+    @Inject(JobEvents) private readonly events: JobEvents,
+    @Inject(LOCK_SETTINGS) private readonly settings: Settings,
+  ) {}
+
+  async apply(key: string, command: Command): Promise<void> {
+    await this.write(await this.open(key), command);
+    await this.scheduler.changed(key);
+  }
+
+  cancel(key: string): Promise<void> {
+    return this.apply(key, { type: 'cancel', by: this.settings.instanceId });
+  }
+
+  async rerun(key: string, scheduledAt: Date | string | number): Promise<void> {
+    const tick = new Date(scheduledAt).getTime();
+    if (Number.isNaN(tick)) {
+      throw new LockConfigError(`${quote(scheduledAt)} is not a past tick: it is not a date`);
+    }
+    const entries = (await this.queries.history(key, {})).filter(
+      (entry) => Number(entry.scheduledAt) === tick && entry.outcome !== 'rescheduled',
+    );
+    const attempts = entries.map(({ attempt = 0 }) => attempt);
+    const lastAttempt = attempts.length > 0 ? Math.max(...attempts) : undefined;
+    const repository = await this.open(key);
+    if (entries[0]?.outcome === 'succeeded')
+      await repository.checkpoints.startOver(tick, repository.record!.lastSuccess);
+    await this.write(repository, { type: 'rerun', tick, lastAttempt });
+    await this.scheduler.changed(key);
+  }
+
+  async forget(key: string): Promise<void> {
+    const repository = this.repositories.open(checkKey(key));
+    if (!(await repository.discardUnreadable())) {
+      await repository.read();
+      await this.write(repository, { type: 'forget' });
+    }
+    await repository.deleteSideRecords();
+    await this.scheduler.changed(key);
+  }
+
+  async reschedule(key: string, given: NewSchedule | null): Promise<void> {
+    const repository = await this.open(key);
+    const override = given === null ? undefined : parseOverride(key, given, repository.record!.schedule);
+    await repository.control.read();
+    await repository.control.update(() => ({ override }));
+    // Instances would do this too, but there may be none, and the caller expects to find it done.
+    try {
+      await repository.retry(() => this.enforceSchedule(repository));
+    } finally {
+      await this.scheduler.changed(key);
+    }
+  }
+
+  /** False if another write got in first. */
+  private async enforceSchedule(repository: JobRepository): Promise<boolean> {
+    const { job, record } = repository;
+    const [control, members] = await Promise.all([repository.control.read(), this.fleet.members()]);
+    const declarers = declarersOf(job, members.filter(isAlive), {
+      isProductions: control.production === true,
+    });
+    const to = scheduleInForce(control, declarers)?.schedule;
+    if (!record || !to || to.is(record.schedule)) return true;
+    const change = { to, at: repository.time.now(), isAttended: declarers.some(({ disabled }) => !disabled) };
+    return putInForce(repository, change, { events: this.events, changes: this.repositories.changes });
+  }
+
+  /** A repository that has read the job's record. */
+  private async open(key: string): Promise<JobRepository> {
+    const repository = this.repositories.open(checkKey(key));
+    await repository.read();
+    if (!repository.record) throw new JobNotFoundError(key);
+    return repository;
+  }
+
+  private write(repository: JobRepository, command: Command): Promise<void> {
+    const key = repository.job;
+    return repository.update((record) => {
+      if (!record) throw new JobNotFoundError(key);
+      const leaseExpired = repository.leaseLeft <= 0;
+      const result = applyCommand(command, { key, record, leaseExpired, now: repository.time.now() });
+      if (result === 'unchanged') return undefined;
+      return result === 'delete' ? { record: undefined } : result;
+    });
+  }
+}
+
+function parseOverride(key: string, given: NewSchedule, current: ScheduleSpec): ScheduleSpec {
+  const owner = `job ${quote(key)}`;
+  const { cron, timeZone, every } = validate(newSchedule, given, (setting) => `${setting} of reschedule`);
+  if ((cron === undefined) === (every === undefined)) {
+    throw new LockConfigError(`Give ${owner} either cron or every, or null for the schedule in its code`);
+  }
+  // Never this machine's zone: it may be an operator's laptop.
+  const zone = timeZone?.trim() || ('cron' in current && current.zone) || 'UTC';
+  return parseSchedule({ cron, timeZone: zone, every }, owner).spec;
+}

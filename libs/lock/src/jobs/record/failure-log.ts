@@ -1,0 +1,41 @@
+import type { StoreClient } from '../../stores/client/store-client.js';
+import type { LogEntry } from './job-record.js';
+import { deleteRecord } from './side-record.js';
+
+/** The record is there only for its log. */
+const BODY = '{}';
+
+/** A second copy of the history entries that went wrong, where successes cannot push them out. */
+export class FailureLog {
+  readonly key: string;
+  private unsent: string[] = [];
+  private body: string | null = BODY;
+
+  constructor(
+    job: string,
+    private readonly store: StoreClient,
+    private readonly keep: number,
+  ) {
+    this.key = `failures:${job}`;
+  }
+
+  /** Never rejects: the entries are in the history already, and what cannot be copied now goes with the next. */
+  async add(entries: LogEntry[]): Promise<void> {
+    const { key, keep } = this;
+    this.unsent = [...this.unsent, ...entries.map((entry) => JSON.stringify(entry))].slice(-keep);
+    try {
+      while (this.unsent.length > 0) {
+        const request = { key, expected: this.body, next: BODY, log: this.unsent, keep };
+        const { swapped, body } = await this.store.swapDuringGrace(request);
+        this.body = body;
+        if (swapped) this.unsent = [];
+      }
+    } catch {
+      // They stay in `unsent`.
+    }
+  }
+
+  delete(): Promise<void> {
+    return deleteRecord(this.store, this.key);
+  }
+}

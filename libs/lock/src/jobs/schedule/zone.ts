@@ -1,0 +1,21 @@
+import { FixedOffsetZone, IANAZone, Info, SystemZone, type Zone } from 'luxon';
+
+/** What Luxon takes for the zone of the machine that asks. */
+const isMachines = (name?: string | null) => !name || /^(local|system|default)$/i.test(name);
+
+/** As in `@Cron`, the offset is in minutes. Luxon writes "UTC+0:2", and reads only "UTC+0:02". */
+const zoneAt = (utcOffset: number) =>
+  FixedOffsetZone.instance(Number(utcOffset)).name.replace(/:(\d)$/, ':0$1');
+
+/** The zone as it is stored: a name that means the same on every machine. */
+export function zoneName(timeZone?: string | null, utcOffset?: number | null): string {
+  const given = timeZone?.trim();
+  if (!isMachines(given)) return given!;
+  if (utcOffset != null) return zoneAt(utcOffset);
+  const machine = SystemZone.instance;
+  // Under a `TZ` such as `UTC+3` or `:/etc/localtime`, Node has only an offset.
+  return IANAZone.isValidZone(machine.name) ? machine.name : zoneAt(machine.offset(Date.now()));
+}
+
+/** Version 0.1.0 could store "the machine's zone". Every reader takes that for UTC, until an instance stores its own. */
+export const readZone = (stored?: string): Zone => Info.normalizeZone(isMachines(stored) ? 'UTC' : stored);
