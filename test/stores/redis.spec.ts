@@ -34,6 +34,7 @@ async function direct(Store, { url }) {
 
 test('a lock is a stamp and an owner, and once released or expired leaves nothing of its own', async () => {
   const { redis, locks } = await behindLink({ instanceId: 'api-1', storeTimeout: '2s' });
+  const keysAtBoot = new Set(await redis.call('KEYS', '*'));
   const lock = await locks.acquire('key', '5s');
   expect(await redis.call('HGET', LEASES, 'lock:key')).toMatch(/^\d{13} api-1#\S+$/);
   expect((await locks.list())[0].expiresIn).toBeGreaterThan(4000);
@@ -44,7 +45,7 @@ test('a lock is a stamp and an owner, and once released or expired leaves nothin
     Array.from({ length: 10_000 }, (_, index) => locks.acquire(`forgotten-${index}`, '2s', { renew: false })),
   );
   await until(async () => !(await leaseNames(redis)).length, 10_000);
-  expect(await redis.call('KEYS', '*')).toEqual([LEASES]);
+  expect(new Set(await redis.call('KEYS', '*'))).toEqual(keysAtBoot);
 });
 
 test('a release while a renewal is in flight is no loss and leaves no key', async () => {

@@ -92,14 +92,26 @@ async function increment(run, pause) {
   }
 }
 
-async function body({ key, duration = 5 }, run) {
+/** With `quickSteps`, each attempt adds that many that take no time. Version 0.1.0 has no checkpoints. */
+async function takeSteps({ key, steps, quickSteps = 0, duration }, run) {
+  for (let step = (run.resumeFrom ?? 0) + 1; step <= steps; step++) {
+    await work(key, run, step <= run.attempt * quickSteps ? 0 : duration);
+    note('step', { key, tick: Number(run.scheduledAt), attempt: run.attempt, step });
+    run.progress?.(step, steps);
+    await run.checkpoint?.(step);
+  }
+}
+
+async function body(job, run) {
+  const { key, duration = 5 } = job;
   note('start', { key, tick: Number(run.scheduledAt), attempt: run.attempt, token: run.fencingToken });
   // No assertHeld here: commitOnce alone has to stop a holder that was frozen.
   if (database) {
     await sleep(duration / 3)
       .then(() => increment(run, duration / 3))
       .then(() => sleep(duration / 3));
-  } else await work(key, run, duration);
+  } else if (job.steps) await takeSteps(job, run);
+  else await work(key, run, duration);
   note('end', { key, tick: Number(run.scheduledAt) });
 }
 

@@ -4,14 +4,26 @@ import { World } from './simulation.js';
 export const START = Date.parse('2027-03-01T00:00:00Z');
 export const second = (date) => (Number(date) - START) / 1000;
 
+/** A variable that is given as undefined is unset. */
+async function withEnv(variables, work) {
+  const before = process.env;
+  process.env = { ...before, ...variables };
+  try {
+    return await work();
+  } finally {
+    process.env = before;
+  }
+}
+
 /** Instances of one job that runs every 10 s, on a clock that starts half a second into the minute. */
 export function fleet(job = {}) {
   const world = new World();
   const runs = [];
-  async function join(name, { skew = 0, mode = 'ok', options = {}, ...changes } = {}) {
+  /** `env` are its environment variables. `changes` override the job's settings, and `job: false` leaves it out. */
+  async function join(name, { skew = 0, mode = 'ok', options = {}, env = {}, ...changes } = {}) {
     const instance = world.instance(name, skew);
     instance.link.mode = mode;
-    const app = await boot({ ...instance.options, ...options });
+    const app = await withEnv(env, () => boot({ ...instance.options, ...options }));
     const { body, ...settings } = { ...job, ...changes };
     const handler = (run) => {
       runs.push({
@@ -23,7 +35,10 @@ export function fleet(job = {}) {
       });
       return body?.(run, world);
     };
-    await app.jobs.register({ key: 'job', ttl: '3s', every: '10s', ...settings, handler });
+    const every = settings.cron ? undefined : '10s';
+    if (changes.job !== false) {
+      await app.jobs.register({ key: 'job', ttl: '3s', every, ...settings, handler });
+    }
     const kill = () => Object.assign(instance.link, { mode: 'down' }) && instance.freeze();
     const history = async () =>
       (await app.jobs.history('job'))
@@ -32,12 +47,15 @@ export function fleet(job = {}) {
           ({ outcome, scheduledAt, until }) =>
             `${outcome} ${second(scheduledAt)}${until > scheduledAt ? `-${second(until)}` : ''}`,
         );
+    const close = app.app.close.bind(app.app);
+    let closing;
+    /** As SIGTERM. It ends only as the test moves time. */
+    const terminate = () => (closing ??= close());
     // A body that waits on the test's clock would otherwise keep close() waiting.
-    app.app.close = (
-      (close) => () =>
-        Promise.all([close(), Promise.resolve(instance.thaw()), world.clock.advance(25_000)])
-    )(app.app.close.bind(app.app));
-    return { ...instance, ...app, kill, history, leave: () => app.jobs.unregister('job') };
+    app.app.close = () =>
+      Promise.all([terminate(), Promise.resolve(instance.thaw()), world.clock.advance(25_000)]);
+    const status = async () => (await app.jobs.list({ keys: ['job'] }))[0];
+    return { ...instance, ...app, kill, terminate, history, status, leave: () => app.jobs.unregister('job') };
   }
   return { world, runs, join, ticks: () => runs.map(({ tick }) => tick) };
 }

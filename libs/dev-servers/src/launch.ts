@@ -82,8 +82,12 @@ export async function freePort(): Promise<number> {
 }
 const handedOut = new Set<number>();
 
-export async function waitUntil(what: () => string, ready: () => Promise<unknown>): Promise<void> {
-  for (const deadline = Date.now() + 30_000; !(await ready().catch(() => false)); await sleep(25)) {
+export async function waitUntil(
+  what: () => string,
+  ready: () => Promise<unknown>,
+  limit = 30_000,
+): Promise<void> {
+  for (const deadline = Date.now() + limit; !(await ready().catch(() => false)); await sleep(25)) {
     if (Date.now() > deadline) throw new Error(`Timed out waiting for ${what()}`);
   }
 }

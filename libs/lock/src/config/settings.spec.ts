@@ -15,6 +15,7 @@ const CLEAN = {
   LOCK_IDLE_POLL: '10m',
   LOCK_HISTORY_LIMIT: '50',
   LOCK_TABLE: 'mutexes',
+  LOCK_RUN_JOBS: 'false',
 };
 const each = (change) =>
   Object.fromEntries(Object.entries(CLEAN).map(([name, value]) => [name, change(value)]));
@@ -31,6 +32,7 @@ describe('settings', () => {
       prefix: 'shop',
       storeTimeout: 1500,
       historyLimit: 50,
+      runJobs: false,
       target: { db: 2 },
     });
   });
@@ -53,6 +55,7 @@ describe('settings', () => {
       LOCK_PREFIX: 'a{b}',
       LOCK_JOBS_ON_STORE_DOWN: 'yes',
       LOCK_TABLE: 'a;b',
+      LOCK_RUN_JOBS: 'never',
     };
     const wrong = () => resolveSettings({ storeTimeout: -1, prefx: 'x' }, env);
     for (const name of [...Object.keys(env), 'storeTimeout', 'prefx']) expect(wrong).toThrow(name);

@@ -58,8 +58,9 @@ export class JobCommands {
     const attempts = entries.map(({ attempt = 0 }) => attempt);
     const lastAttempt = attempts.length > 0 ? Math.max(...attempts) : undefined;
     const repository = await this.open(key);
-    if (entries[0]?.outcome === 'succeeded')
+    if (entries[0]?.outcome === 'succeeded') {
       await repository.checkpoints.startOver(tick, repository.record!.lastSuccess);
+    }
     await this.write(repository, { type: 'rerun', tick, lastAttempt });
     await this.scheduler.changed(key);
   }

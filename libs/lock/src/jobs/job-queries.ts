@@ -135,7 +135,8 @@ const endOf = ({ startedAt, endedAt, until, scheduledAt }: HistoryEntry): number
 function parseSince(since: unknown, now: number): number {
   const ago = typeof since === 'string' && /[a-z]/i.test(since) ? readDuration(since) : NaN;
   const time = ago ? now - ago : new Date(since as string).getTime();
-  if (Number.isNaN(time))
+  if (Number.isNaN(time)) {
     throw new LockConfigError(`since must be a date, or a duration such as '24h', not ${quote(since)}`);
+  }
   return time;
 }

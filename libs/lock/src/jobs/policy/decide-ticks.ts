@@ -65,8 +65,8 @@ export function addImpliedTicks(update: RecordUpdate, { now, policy, state }: Si
   const running = openClaim(record);
   if (!running || !schedule.is(record.schedule) || state.standsBy) return;
   if (record.tick <= record.since || timetable.startOf(record.tick) <= startOf(running)) return;
-  // A tick that it kept through an outage is no overlap, so it is left to `decideTicks`.
-  if (state.keepsTick) return;
+  // A tick that was kept through an outage, or fell in a pause, is no overlap. Those are left to `decideTicks`.
+  if (state.keepsTick || record.pausesAhead) return;
   const until = Math.min(now, timetable.startOf(record.tick) + BUSY_WRITE_INTERVAL - 1);
   for (let tick = schedule.next(record.tick); timetable.startOf(tick) <= until; tick = schedule.next(tick)) {
     update.set({ tick });

@@ -4,12 +4,14 @@ import { begunBy, entryFor } from '../record/history.js';
 import { highestToken, openClaim } from '../record/job-record.js';
 import { decodeRecord, encodeRecord, openClaimMarker } from '../record/record-codec.js';
 import { scheduleOf } from '../schedule/schedule.js';
+import { jitterOf } from '../schedule/timetable.js';
 import { applyCommand } from './apply-command.js';
 import { decide } from './decide.js';
 import { newInstanceState } from './instance-state.js';
 import { parseJob } from './job-options.js';
 import { RecordUpdate } from './record-update.js';
 import { retryAfter } from './retry.js';
+import { changeSchedule } from './schedule-in-force.js';
 
 const START = 1_800_000_000_000;
 const TTL = 3000;
@@ -22,7 +24,9 @@ function play({ every, options, steps }) {
   let owners = 0;
   let leaseEndsAt = 0;
   const boot = () => {
-    const state = newInstanceState({ source: 'app/job', schedule, newOwner: () => `instance#${owners++}` });
+    const jitter = jitterOf(policy.key, policy.jitter);
+    const newOwner = () => `instance#${owners++}`;
+    const state = newInstanceState({ source: 'app/job', schedule, jitter, newOwner });
     state.start(game.now);
     return { state, claim: undefined };
   };
@@ -77,7 +81,7 @@ function play({ every, options, steps }) {
       ...claims.filter((claim) => claim.tick === tick).map(({ attempt }) => attempt),
     );
     const target = { key: 'job', record: game.record, leaseExpired: game.now >= leaseEndsAt, now: game.now };
-    const update = applyCommand({ type, tick, lastAttempt }, target);
+    const update = applyCommand({ type, tick, lastAttempt, by: 'operator' }, target);
     if (update === 'unchanged') return;
     if (type === 'pause') game.pauses.push({ from: game.now, to: Infinity });
     if (type === 'resume') game.pauses.at(-1).to = game.now;
@@ -90,8 +94,9 @@ function play({ every, options, steps }) {
     const holder = instances.find(({ claim }) => claim && claim.owner === openClaim(game.record)?.owner);
     if (holder) leaseEndsAt = game.now + TTL;
     if (action === 'pass') pass(instances[who]);
-    else if (action === 'succeeded' || action === 'failed') endRun(holder ?? instances[who], action);
-    else if (action === 'restart') instances[who] = boot();
+    else if (['succeeded', 'failed', 'handed-over'].includes(action)) {
+      endRun(holder ?? instances[who], action);
+    } else if (action === 'restart') instances[who] = boot();
     else command(action, wait);
   }
   return game;
@@ -106,6 +111,8 @@ const ACTIONS = [
   'succeeded',
   'succeeded',
   'failed',
+  'handed-over',
+  'cancel',
   'restart',
   'pause',
   'resume',
@@ -119,6 +126,7 @@ const games = fc.record({
     {
       onOverlap: fc.constant('queue'),
       onCrash: fc.constant('rerun'),
+      jitter: fc.constantFrom(700, '1h'),
       retries: fc.constant({ times: 2, backoff: 1000 }),
       catchUp: fc.constantFrom('4s', { within: '1m', all: true }),
     },
@@ -163,7 +171,10 @@ describe('whatever the instances and the operator do', () => {
       const ranges = [...writes.flatMap(({ update }) => update.history), record.gap].filter(
         (entry) => entry?.until,
       );
-      const firstAttempts = [...claimsOf(game), ...(record.due ?? [])].filter(({ attempt }) => attempt === 1);
+      const cancelled = writes.flatMap(({ update, by }) => (by === 'cancel' ? update.history : []));
+      const firstAttempts = [...claimsOf(game), ...(record.due ?? []), ...cancelled].filter(
+        ({ attempt }) => attempt === 1,
+      );
       const timesAccounted = (tick) =>
         firstAttempts.filter((run) => run.tick === tick).length +
         ranges.filter((range) => range.tick <= tick && tick <= range.until).length;
@@ -174,19 +185,21 @@ describe('whatever the instances and the operator do', () => {
       expect(wrong).toEqual([]);
     }));
 
-  test('no tick of a pause ever runs, and during one only what was asked for by hand', () =>
+  test('no tick of a pause ever runs, and during one only what was asked for by hand or handed over', () =>
     forAnyGame((game) => {
       const inPause = (tick) => game.pauses.some(({ from, to }) => from < tick && tick <= to);
       expect(claimsOf(game).filter(({ tick, manual }) => !manual && inPause(tick))).toEqual([]);
       expect(
-        game.writes.filter(({ before, update: { claim } }) => before?.paused && claim && !claim.manual),
+        game.writes.filter(
+          ({ before, update: { claim } }) => before?.paused && claim && !claim.manual && !claim.handovers,
+        ),
       ).toEqual([]);
     }));
 
   test('a command leaves the claim alone, and what it asks to run is ready at once', () =>
     forAnyGame(({ writes }) => {
       for (const { before, update, by } of writes.filter((write) => write.by !== 'decide')) {
-        expect(openClaim(update.record)).toEqual(openClaim(before));
+        expect(openClaim(update.record)?.owner).toEqual(openClaim(before)?.owner);
         if (by === 'trigger' || by === 'rerun') {
           expect(update.pending).toContainEqual(expect.objectContaining({ manual: by, at: 0 }));
         }
@@ -197,9 +210,38 @@ describe('whatever the instances and the operator do', () => {
   test('a command that is given twice changes nothing more', () =>
     forAnyGame(({ writes }) => {
       for (const { update, by, at } of writes.filter((write) =>
-        ['pause', 'resume', 'trigger'].includes(write.by),
+        ['pause', 'resume', 'trigger', 'cancel'].includes(write.by),
       )) {
         expect(applyCommand({ type: by }, { key: 'job', record: update.record, now: at })).toBe('unchanged');
+      }
+    }));
+
+  test('a run that hands over is the next to be claimed, and one that was cancelled leaves no further attempt', () =>
+    forAnyGame(({ writes }) => {
+      for (const { before, update } of writes) {
+        const ended = openClaim(before);
+        if (!ended || update.record.running) continue;
+        const ofTick = (runs = []) => runs.filter(({ tick }) => tick === ended.tick);
+        if (ended.cancelled) expect(ofTick(update.pending)).toEqual(ofTick(before.due));
+        else if (
+          update.history.some(({ outcome, tick }) => outcome === 'handed-over' && tick === ended.tick)
+        ) {
+          expect(update.pending[0]).toMatchObject({ tick: ended.tick, attempt: ended.attempt + 1, at: 0 });
+        }
+      }
+    }));
+
+  test('a change of schedule accounts for every old tick up to it once, and for none after it', () =>
+    forAnyGame(({ record, now, every }) => {
+      for (const isAttended of [true, false]) {
+        const update = changeSchedule(record, { to: scheduleOf({ every: 7000 }), at: now, isAttended });
+        const ranges = update.history.filter(({ outcome }) => outcome !== 'rescheduled');
+        for (let tick = Math.max(record.tick, START) + 1; tick <= now + every; tick++) {
+          tick = Math.ceil(tick / every) * every;
+          const waits = update.pending.filter((run) => run.tick === tick && !run.manual);
+          const skips = ranges.filter((range) => range.tick <= tick && tick <= range.until);
+          expect(waits.length + skips.length).toBe(tick <= now ? 1 : 0);
+        }
       }
     }));
 
@@ -218,9 +260,9 @@ describe('whatever the instances and the operator do', () => {
         const marked = claimsOf(game).filter((claim) =>
           encodeRecord(update.record).includes(openClaimMarker(claim)),
         );
-        expect(marked.map(({ owner }) => owner)).toEqual(
-          update.record.running ? [update.record.claim.owner] : [],
-        );
+        // `cancel` changes the text, so that the holder's next renewal reads the record.
+        const open = openClaim(update.record);
+        expect(marked.map(({ owner }) => owner)).toEqual(open && !open.cancelled ? [open.owner] : []);
       }
     }));
 });

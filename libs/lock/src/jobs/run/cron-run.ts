@@ -124,8 +124,9 @@ export function encodeCheckpoint(state: unknown, key: string): string {
   }
   if (text === undefined) throw refusal(`is not JSON: it is ${typeof state}`);
   const size = Buffer.byteLength(text);
-  if (size > MAX_CHECKPOINT_BYTES)
+  if (size > MAX_CHECKPOINT_BYTES) {
     throw refusal(`is ${size} bytes, and the limit is ${MAX_CHECKPOINT_BYTES}`);
+  }
   return text;
 }
 

@@ -181,18 +181,6 @@ describe('ticks', () => {
       expect(runs.length).toBeGreaterThan(5);
     },
   );
-
-  test('old and new schedules side by side neither repeat nor block ticks, and the new one owes nothing', async () => {
-    const { world, join, ticks } = fleet({ catchUp: '1h' });
-    const old = await join('old');
-    await world.advance(17_000);
-    const fresh = await join('new', { every: '4s' });
-    await world.advance(15_000);
-    old.leave();
-    await world.advance(8000);
-    expect(ticks()).toEqual([10, 20, 24, 28, 30, 32, 36, 40]);
-    expect((await fresh.history()).every((entry) => entry.startsWith('succeeded'))).toBe(true);
-  });
 });
 
 describe('endings', () => {

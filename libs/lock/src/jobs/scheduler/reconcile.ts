@@ -58,8 +58,9 @@ export async function reconcile(job: Reconciling): Promise<RunStart | Wait> {
 
     if (readsEarlierRuns) step.set({ lastSuccess: await readEarlierRuns(repository, step.record) });
     // It has just asked. Saying so in the record saves asking at every tick.
-    if (isAligned && isOutsideProduction(state.environment) && !state.standsBy)
+    if (isAligned && isOutsideProduction(state.environment) && !state.standsBy) {
       step.set({ production: false });
+    }
     const askedAt = clock.monotonic();
     const written = await write(job, record, step);
     // A claim that is not started here is released by a later step.

@@ -64,7 +64,7 @@ export function client(): void {
       for (const entry of history.toReversed()) {
         const from = at(entry.startedAt ?? entry.scheduledAt);
         const to = entry.endedAt || entry.until ? at(entry.endedAt ?? entry.until) : now;
-        if (to < now - length) continue;
+        if (to < now - length || entry.outcome === 'rescheduled') continue;
         const bar = make('button', {
           className: `bar ${entry.outcome}`,
           name: 'show',
@@ -106,7 +106,8 @@ export function client(): void {
           button('show', job.key, job.key, 'link'),
           job.words,
           badge(job.state),
-          job.holder,
+          job.holder &&
+            `${job.holder}${job.progress ? `, ${[job.progress.done, job.progress.total ?? '?'].join(' of ')}` : ''}`,
           job.last &&
             make(
               'span',

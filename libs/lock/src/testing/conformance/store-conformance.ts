@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { LockModuleOptions } from '../../config/options.js';
 import { contractCases } from './contract-cases.js';
+import { deployCases } from './deploy-cases.js';
 import { jobCases } from './job-cases.js';
 import { lockCases } from './lock-cases.js';
 import { processCases } from './process-cases.js';
@@ -28,6 +29,7 @@ export function storeConformance({ options, childModule }: ConformanceTarget): C
     ...contractCases,
     ...lockCases,
     ...jobCases,
+    ...deployCases,
     ...(childModule === false ? {} : processCases),
   };
   return Object.entries(cases).map(([name, check]) => ({
