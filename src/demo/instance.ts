@@ -6,7 +6,8 @@ import { fileURLToPath } from 'node:url';
 
 const SKEW_CLOCK = new URL('../../libs/dev-servers/src/skew-clock.js', import.meta.url).href;
 const LOG_LINE = /(LOG|WARN|ERROR) \[(\w+)\] (.*)/;
-const SHOWN = ['BoostExpiryService', 'ExclusiveCron'];
+const DATE_AND_TIME = /\d{4}-\d\d-\d\dT([\d:]+)\.\d+Z/g;
+const SHOWN = ['BoostExpiryService', 'MessageCleanupService', 'ExclusiveCron'];
 
 /** One real process of the sample app, with a wrong clock. It passes on what its jobs log. */
 export class Instance extends EventEmitter<{ line: [text: string] }> {
@@ -42,6 +43,13 @@ export class Instance extends EventEmitter<{ line: [text: string] }> {
         });
       }
       void this.exited.then(() => reject(new Error(`Instance ${name} ended:\n${output}`)));
+    });
+  }
+
+  /** From now on, prints those of its lines that match, and passes them to nobody else. */
+  show(lines: RegExp): this {
+    return this.removeAllListeners('line').on('line', (text) => {
+      if (lines.test(text)) console.log(`  ${this.name.padEnd(2)} ${text.replace(DATE_AND_TIME, '$1')}`);
     });
   }
 

@@ -1,6 +1,8 @@
 import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { sql, waitUntil } from '../../libs/dev-servers/src/index.js';
+import { deployDuringLongRun } from './deploy.js';
 import { Instance } from './instance.js';
 import { startServers } from './servers.js';
 
@@ -27,13 +29,11 @@ const env = {
 console.log(
   `Starting three instances ${flags.unguarded ? 'with @Cron alone' : 'with @ExclusiveCron'}, their clocks off by 0, +150 and +400 ms.\n`,
 );
-const fleet = new Set(
-  Object.entries(SKEWS).map(
-    ([name, skew]) => new Instance(name, entry, { ...env, CLOCK_SKEW: String(skew) }),
-  ),
-);
-const urls = new Map<Instance, string>();
-for (const instance of fleet) urls.set(instance, await instance.ready);
+const start = (name: string, skew = 0) => new Instance(name, entry, { ...env, CLOCK_SKEW: String(skew) });
+const bootBegan = performance.now();
+const fleet = new Set(Object.entries(SKEWS).map(([name, skew]) => start(name, skew)));
+await Promise.all([...fleet].map(({ ready }) => ready));
+const bootTime = performance.now() - bootBegan;
 
 // One boost expires each second.
 await query(`
@@ -42,8 +42,7 @@ await query(`
 
 const busyTicks = new Set<string>();
 for (const instance of fleet) {
-  instance.on('line', (text) => {
-    console.log(`  ${instance.name}  ${text.replace(/\d{4}-\d\d-\d\dT([\d:]+)\.000Z/g, '$1')}`);
+  instance.show(/./).on('line', (text) => {
     const tick = /^Expiring [1-9]\d* boosts for tick (\S+)/.exec(text)?.[1];
     if (!tick || busyTicks.add(tick).size < 3 || fleet.size < 3) return;
     console.log(`\n  kill -9 ${instance.name}, in the middle of its run\n`);
@@ -56,7 +55,9 @@ await waitUntil(
   () => 'every boost to expire',
   async () => !(await query('SELECT FROM boosts WHERE NOT subtracted')).length,
 );
-if (!flags.stay) await Promise.all([...fleet].map((instance) => instance.stop('SIGTERM')));
+for (const instance of fleet) instance.removeAllListeners('line');
+// A second subtraction of the last boost may still be under way.
+await sleep(1000);
 
 const listings = await query<{ title: string; score: number }>(
   'SELECT title, score FROM listings ORDER BY id',
@@ -71,16 +72,20 @@ console.log(
     ? `\nEach of the ${BOOSTS} boosts was subtracted exactly once.`
     : '\nThe scores are wrong: boosts were subtracted more than once.',
 );
+const survivedDeploy =
+  flags.unguarded || (await deployDuringLongRun({ env: servers.env, fleet, start, bootTime }));
 
 if (flags.stay) {
   for (const instance of fleet) instance.removeAllListeners('line');
   if (!flags.unguarded) {
+    const url = await Array.from(fleet)[0].ready;
     console.log(
-      `\nDashboard: ${urls.get([...fleet][0])}/cron#${token}\nCommand line: LOCK_URL=${servers.env.LOCK_URL} npx exclusive-cron status`,
+      `\nDashboard: ${url}/cron#${token}\nCommand line: LOCK_URL=${servers.env.LOCK_URL} npx exclusive-cron status`,
     );
   }
   console.log('Ctrl-C ends the demo.');
 } else {
+  await Promise.all([...fleet].map((instance) => instance.stop('SIGTERM')));
   await servers.stop();
-  process.exit(right ? 0 : 1);
+  process.exit(right && survivedDeploy ? 0 : 1);
 }

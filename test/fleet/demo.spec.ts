@@ -13,10 +13,13 @@ function demo(...flags) {
   return run;
 }
 
-test('the demo subtracts each boost once although a winner is killed, and Ctrl-C leaves nothing running', async () => {
+test('the demo subtracts each boost once although a winner is killed, finishes a run through a deploy, and Ctrl-C leaves nothing running', async () => {
   const run = demo('--stay');
-  await until(() => run.output.includes('Ctrl-C'), 55_000);
+  await until(() => run.output.includes('Ctrl-C'), 110_000);
   expect(run.output).toMatch(/Skipped job[^]*kill -9[^]*attempt 2[^]*subtracted exactly once/);
+  expect(run.output).toMatch(
+    /handed-over[^]*, [1-9]\d* of \d+ done[^]*Every instance was replaced, and the run finished on \w2/,
+  );
 
   const [, app, appPort, redisPort] = /Dashboard: (http:\S+:(\d+))\/[^]*LOCK_URL=\S+:(\d+)/.exec(run.output);
   const purchases = await Promise.all(
@@ -36,11 +39,11 @@ test('the demo subtracts each boost once although a winner is killed, and Ctrl-C
       2000,
     );
   }
-}, 90_000);
+}, 150_000);
 
 test('on PostgreSQL it exits 0, and without the decorator the scores go wrong', async () => {
   const [guarded, unguarded] = [demo('--postgres'), demo('--postgres', '--unguarded')];
   expect([await guarded.code, await unguarded.code]).toEqual([0, 1]);
   expect(guarded.output).toContain('Locks: PostgreSQL');
   expect(unguarded.output).toContain('The scores are wrong');
-}, 90_000);
+}, 150_000);
