@@ -1,5 +1,12 @@
 import { expect, test } from '@jest/globals';
-import { findFalseUp, findUnaccounted, findViolations } from './checker.js';
+import {
+  findBrokenResumes,
+  findFalseUp,
+  findNotContinued,
+  findOffSchedule,
+  findUnaccounted,
+  findViolations,
+} from './checker.js';
 import { rounds } from './nemesis.js';
 
 test('a seed repeats its faults', () => {
@@ -43,4 +50,25 @@ test('the checker finds a status of up while no lock is granted, but not on an i
       ['key'],
     ),
   ).toEqual([]);
+});
+
+test('the checker finds a step that is left out or repeated, a lost handover and a run off the schedule', () => {
+  const run = { key: 'key', tick: 10 };
+  const step = (attempt, number) => ({ type: 'step', ...run, attempt, step: number });
+  const handover = { type: 'handed-over', ...run, attempt: 1 };
+  expect(findBrokenResumes([step(1, 1), handover, step(2, 1), step(3, 1), step(4, 3)])).toEqual([
+    'step twice: key at 10, 1',
+    'step left out: key at 10, 3 after 1',
+  ]);
+  expect(findNotContinued([handover])).toHaveLength(1);
+  expect(findNotContinued([handover, { type: 'start', ...run, attempt: 2 }])).toEqual([]);
+  const periods = [
+    { from: 0, to: 20, intervals: [10] },
+    { from: 20, to: 50, intervals: [7] },
+  ];
+  const starts = [10, 14, 28, 30].map((tick) => ({ key: 'key', tick, by: 'a' }));
+  expect(findOffSchedule(starts, periods)).toEqual([
+    'off schedule: key at 14, on a',
+    'off schedule: key at 30, on a',
+  ]);
 });

@@ -67,6 +67,55 @@ export function findUnaccounted(notes, history, { key, every }, from, to) {
   return { ticks, lost };
 }
 
+/** Steps that were left out after any kind of ending, or repeated after a handover. */
+export function findBrokenResumes(notes) {
+  const violations = [];
+  const runOf = ({ key, tick }) => `${key} at ${tick}`;
+  const handovers = groupBy(
+    notes.filter(({ type }) => type === 'handed-over'),
+    runOf,
+  );
+  for (const [run, steps] of groupBy(
+    notes.filter(({ type }) => type === 'step'),
+    runOf,
+  )) {
+    let highest = 0;
+    steps.forEach(({ step, attempt }, index) => {
+      const before = steps[index - 1];
+      const followsHandover =
+        before?.attempt === attempt - 1 && handovers.get(run)?.some((one) => one.attempt === before.attempt);
+      if (step > highest + 1) violations.push(`step left out: ${run}, ${step} after ${highest}`);
+      else if (followsHandover && step <= before.step) violations.push(`step twice: ${run}, ${step}`);
+      highest = Math.max(highest, step);
+    });
+  }
+  return violations;
+}
+
+/** Runs that handed over, and were never begun again. */
+export const findNotContinued = (notes) =>
+  notes
+    .filter(({ type }) => type === 'handed-over')
+    .filter(
+      ({ key, tick, attempt }) =>
+        !notes.some(
+          (note) => note.type === 'start' && note.key === key && note.tick === tick && note.attempt > attempt,
+        ),
+    )
+    .map(({ key, tick, attempt }) => `not continued: ${key} at ${tick}, attempt ${attempt}`);
+
+/** Runs of a tick that no schedule in force had. Each of `periods` is `{ from, to, intervals }`. */
+export function findOffSchedule(starts, periods) {
+  const isInForce = (tick) =>
+    periods.some(
+      ({ from, to, intervals }) =>
+        from <= tick && tick <= to && intervals.some((every) => tick % every === 0),
+    );
+  return starts
+    .filter(({ tick }) => !isInForce(tick))
+    .map(({ key, tick, by }) => `off schedule: ${key} at ${tick}, on ${by}`);
+}
+
 /** Longer than it takes to notice a store that hangs: two time-outs of the trial, and a margin. */
 const FALSE_UP = 3500;
 /** An instance notes its status four times a second, unless it is frozen or blocked. */

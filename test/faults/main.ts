@@ -1,7 +1,8 @@
 import { randomInt } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
-import { buildCommit, libraryIn } from '../support/release.js';
+import { buildCommit, libraryIn, RELEASES } from '../support/release.js';
+import { deployTrial } from './deploy-trial.js';
 import { exactlyOnce } from './exactly-once.js';
 import { FAULTS_OF_RELEASE, MUTANTS } from './mutants.js';
 import { STORES } from './stores.js';
@@ -15,38 +16,53 @@ const { values } = parseArgs({
     kills: { type: 'string', default: '100' },
     beside: { type: 'string' },
     only: { type: 'string' },
-    parts: { type: 'string', default: 'stores,counter,mutants,release' },
+    parts: { type: 'string', default: 'stores,deploys,counter,mutants,release' },
     verbose: { type: 'boolean', default: false },
   },
 });
 const [seed, seconds, stores] = [Number(values.seed), Number(values.seconds), values.stores.split(',')];
 if (!Number.isInteger(seed) || !(seconds > 0) || stores.some((store) => !STORES[store])) {
   throw new Error(
-    `Usage: --seed <integer> --seconds <for each store> --kills <for the counter> --beside <commit> --only <kinds of fault> --parts stores,counter,mutants,release --stores ${Object.keys(STORES).join()}`,
+    `Usage: --seed <integer> --seconds <for each store> --kills <for the counter> --beside <commit> --only <kinds of fault> --parts stores,deploys,counter,mutants,release --stores ${Object.keys(STORES).join()}`,
   );
 }
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130));
 console.log(`Seed ${seed}, ${seconds} s for each store`);
 
-const table = {};
 let failed = false;
 const parts = values.parts.split(',');
-for (const store of parts.includes('stores') ? stores : []) {
-  const { violations, notes, ...counts } = await trial({
-    store,
-    seed: seed + Object.keys(STORES).indexOf(store),
-    seconds,
+const release = () => libraryIn(buildCommit(RELEASES.at(-1)));
+
+/** Runs one kind of trial on each store, and prints a row for each. */
+async function onEachStore(part, run) {
+  if (!parts.includes(part)) return;
+  const table = {};
+  for (const store of stores) {
+    const storeSeed = seed + Object.keys(STORES).indexOf(store);
+    const { violations, notes, ...counts } = await run({
+      store,
+      seed: storeSeed,
+      seconds,
+      verbose: values.verbose,
+    });
+    table[store] = { ...counts, violations: violations.length };
+    if (!violations.length) continue;
+    failed = true;
+    const file = `dist/faults-${part}-${store}.jsonl`;
+    writeFileSync(file, notes.map((note) => JSON.stringify(note)).join('\n'));
+    console.log(`${store}, recorded in ${file}:\n  ${violations.slice(0, 10).join('\n  ')}`);
+  }
+  console.table(table);
+}
+
+await onEachStore('stores', (given) =>
+  trial({
+    ...given,
     beside: values.beside && libraryIn(buildCommit(values.beside)),
     only: values.only?.split(','),
-    verbose: values.verbose,
-  });
-  table[store] = { ...counts, violations: violations.length };
-  if (!violations.length) continue;
-  failed = true;
-  writeFileSync(`dist/faults-${store}.jsonl`, notes.map((note) => JSON.stringify(note)).join('\n'));
-  console.log(`${store}, recorded in dist/faults-${store}.jsonl:\n  ${violations.slice(0, 10).join('\n  ')}`);
-}
-if (parts.includes('stores')) console.table(table);
+  }),
+);
+await onEachStore('deploys', (given) => deployTrial({ ...given, release: release() }));
 
 if (parts.includes('counter')) {
   const { violations, ...counter } = await exactlyOnce(seed, Number(values.kills));
@@ -56,8 +72,8 @@ if (parts.includes('counter')) {
 }
 
 const caught = {};
-async function mustCatch(name, { store, fault, finds }, spec) {
-  const { violations } = await trial({ store, seed, seconds: 60, spec, only: [fault], stopAt: finds });
+async function mustCatch(name, { store, fault, finds, run = trial }, spec) {
+  const { violations } = await run({ store, seed, seconds: 60, spec, only: [fault], stopAt: finds });
   caught[name] = { 'must find': finds, found: violations.some((violation) => violation.startsWith(finds)) };
   failed ||= !caught[name].found;
 }
@@ -67,6 +83,10 @@ for (const [name, { finds, spec }] of parts.includes('mutants') ? Object.entries
 for (const weakness of parts.includes('release') ? FAULTS_OF_RELEASE : []) {
   const library = libraryIn(buildCommit('69bcfb6'));
   await mustCatch(`69bcfb6 on ${weakness.store}: ${weakness.fault}`, weakness, { library });
+}
+if (parts.includes('release')) {
+  const weakness = { store: 'redis', fault: 'deploy', finds: 'off schedule', run: deployTrial };
+  await mustCatch('69bcfb6 on redis: deploy', weakness, { library: libraryIn(buildCommit('69bcfb6')) });
 }
 if (Object.keys(caught).length > 0) console.table(caught);
 process.exit(Number(failed));

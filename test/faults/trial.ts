@@ -3,7 +3,7 @@ import { ExclusiveJobsService, LockModule } from 'nestjs-exclusive-cron';
 import { Fleet, monotonic } from '../support/fleet.js';
 import { Link } from '../support/proxy.js';
 import { sleep, until } from '../support/until.js';
-import { findFalseUp, findUnaccounted, findViolations } from './checker.js';
+import { findBrokenResumes, findFalseUp, findUnaccounted, findViolations } from './checker.js';
 import { INSTANCE_FAULTS, LONG_FAULTS, rounds } from './nemesis.js';
 import { STORES } from './stores.js';
 
@@ -20,6 +20,7 @@ const JOBS = [
     options: { onCrash: 'rerun', retries: { times: 1, backoff: 50 } },
   },
   { key: 'caught-up', every: 250, duration: 2, options: { catchUp: { within: '1m', all: true } } },
+  { key: 'stepped', every: 1000, steps: 20, duration: 30, options: { onCrash: 'rerun' } },
 ].map((job) => ({ ...job, ttl: TTL }));
 const LOCKS = ['x', 'x', 'y', 'z'].map((key) => ({ key, ttl: TTL, duration: 120 }));
 /** Each instance holds one lock all the time. It must last through repeated blocks, and through any loss of data. */
@@ -131,6 +132,7 @@ export async function trial({
   const found = () => [
     ...violations,
     ...findViolations(fleet.notes),
+    ...(beside ? [] : findBrokenResumes(fleet.notes)),
     ...(beside || spec.byHand
       ? []
       : findFalseUp(

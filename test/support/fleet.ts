@@ -49,6 +49,7 @@ export class Fleet {
     const ready = this.next('ready', ({ by }) => by === name);
     const env = {
       ...process.env,
+      ...this.spec.env,
       CLOCK_SKEW: String(skew),
       INSTANCE: JSON.stringify({ ...this.spec, ...more, name, journal: this.journal }),
     };
