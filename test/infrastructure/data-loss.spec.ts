@@ -79,9 +79,10 @@ test('one record that goes back is noticed, whatever the epoch says', async () =
   const server = later(await PostgresServer.start());
   const { jobs, said } = await boot({ url: server.url, ...FAST });
   const ticks = await ticksOf(jobs, { catchUp: { within: '1h', all: true } });
-  const [{ body }] = await sql(server.url, 'SELECT body FROM locks_records');
+  const ofJob = "WHERE resource = 'lock/job:job'";
+  const [{ body }] = await sql(server.url, `SELECT body FROM locks_records ${ofJob}`);
   await until(() => ticks.length > 3);
-  await sql(server.url, 'UPDATE locks_records SET body = $1', [body]);
+  await sql(server.url, `UPDATE locks_records SET body = $1 ${ofJob}`, [body]);
   await until(() => ticks.length > 10);
   expect(new Set(ticks).size).toBe(ticks.length);
   expect(said('warn')).toContainEqual(expect.stringContaining('lost data'));

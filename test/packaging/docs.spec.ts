@@ -2,7 +2,9 @@ import { beforeAll, expect, test } from '@jest/globals';
 import { spawnSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { PostgresServer, sql } from '../../libs/dev-servers/src/index.js';
 import { compileExamples, pagesIn } from '../support/examples.js';
+import { later } from '../support/fixtures.js';
 
 const pages = pagesIn('.');
 let compiled;
@@ -49,4 +51,44 @@ test("the breaker example stops with the lock, and counts only the other service
   expect(stdout + stderr).toBe(
     `${'LockLostError,'.repeat(3)}paid,${'RangeError,'.repeat(3)}BrokenCircuitError\n`,
   );
+});
+
+test('the fees example charges each account once, through a failure before a checkpoint and a shutdown', async () => {
+  const { url } = later(await PostgresServer.start());
+  await sql(
+    url,
+    'CREATE TABLE accounts AS SELECT id, 100 AS balance, 1 AS fee FROM generate_series(1, 500) id',
+  );
+  const example = compiled.files.find((file) => readFileSync(file, 'utf8').includes('function chargeFees'));
+  const program = `
+    import { NestFactory } from '@nestjs/core';
+    import { ExclusiveJobsService } from 'nestjs-exclusive-cron';
+    import { LockTester, LockTestingModule } from 'nestjs-exclusive-cron/testing';
+    import { DataSource } from 'typeorm';
+    import { chargeFees } from ${JSON.stringify(example)};
+    const dataSource = await new DataSource({ type: 'postgres', url: ${JSON.stringify(url)} }).initialize();
+    const app = await NestFactory.createApplicationContext(LockTestingModule.forRoot(), { logger: false });
+    const [jobs, tester] = [app.get(ExclusiveJobsService), app.get(LockTester)];
+    jobs.events.subscribe(({ status }) => {
+      if (status !== 'started') console.log(status);
+      if (status === 'succeeded') void dataSource.destroy();
+    });
+    function handler(run) {
+      console.log('from', run.resumeFrom);
+      async function checkpoint(part) {
+        if (part === 30 && run.attempt === 1) throw new Error('after the commit');
+        if (part === 60) void tester.deliverShutdown('fees');
+        await run.checkpoint(part);
+      }
+      return chargeFees(dataSource, { ...run, checkpoint });
+    }
+    await jobs.register({ key: 'fees', ttl: '30s', every: '1h', retries: 1, handler });
+    await tester.fireTick('fees');
+    await tester.advance('1s');`;
+  const { stdout, stderr } = spawnSync(process.execPath, ['--input-type=module', '-e', program], {
+    encoding: 'utf8',
+    timeout: 30_000,
+  });
+  expect(stdout + stderr).toBe('from undefined\nfailed\nfrom 29\nhanded-over\nfrom 60\nsucceeded\n');
+  expect(await sql(url, 'SELECT DISTINCT balance FROM accounts')).toEqual([{ balance: 99 }]);
 });
