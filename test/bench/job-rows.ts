@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { PostgresServer, RedisServer } from '../../libs/dev-servers/src/index.js';
 import { sleep, until } from '../support/until.js';
 import { OURS, ourApp, rivals } from './contenders.js';
-import { interleave, percentile } from './measure.js';
+import { interleave, percentile, timed } from './measure.js';
 import { PEER_SCHEDULERS } from './schedulers.js';
 import { startWorker, stopAll } from './workers.js';
 
@@ -36,12 +36,6 @@ async function delays(name, count, seconds, ticks) {
 const mapValues = (samples, change) =>
   Object.fromEntries(Object.entries(samples).map(([name, rounds]) => [name, change(rounds)]));
 const laterTicks = (samples) => mapValues(samples, (rounds) => rounds.flatMap((ticks) => ticks.slice(1)));
-
-const timed = async (work) => {
-  const began = performance.now();
-  await work();
-  return performance.now() - began;
-};
 
 export const jobRows = {
   async tick(report) {

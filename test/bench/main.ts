@@ -7,8 +7,9 @@ import { OURS } from './contenders.js';
 import { jobRows } from './job-rows.js';
 import { lockRows } from './lock-rows.js';
 import { summarise } from './measure.js';
+import { runRows } from './run-rows.js';
 
-const groups = { ...lockRows, ...jobRows };
+const groups = { ...lockRows, ...jobRows, ...runRows };
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {

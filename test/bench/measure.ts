@@ -31,3 +31,9 @@ export async function interleave(names, rounds, measure) {
   }
   return samples;
 }
+
+export async function timed(work) {
+  const began = performance.now();
+  await work();
+  return performance.now() - began;
+}

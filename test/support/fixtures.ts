@@ -30,7 +30,7 @@ export function expectConsecutive(starts, period) {
   expect(starts.map(({ tick }) => tick)).toEqual(starts.map((_, index) => starts[0].tick + index * period));
 }
 
-/** An app in this process, with its log and job events captured. */
+/** An app in this process, with its job events captured. Nest's logger is global, so the app that boots last gets every app's log. */
 export async function boot(options, { imports = [ScheduleModule.forRoot()], ...metadata } = {}) {
   const logs = [];
   const logger = Object.fromEntries(

@@ -1,7 +1,7 @@
 import { MemoryData, MemoryStore } from '../../libs/lock/src/stores/memory/memory.store.js';
 import { ManualClock } from '../../libs/lock/src/testing/manual-clock.js';
 
-/** A link whose behaviour a test sets: `ok`, `down`, `slow`, `lose-reply` or `lose-request`. */
+/** A link whose behaviour a test sets: `ok`, `down`, `slow`, `lose-reply` or `lose-request`. `losesReplyTo` is text in a request. */
 export function network(target, clock, link) {
   const wait = (delay) => new Promise((resolve) => clock.setTimer(resolve, delay));
   return new Proxy(target, {
@@ -18,7 +18,9 @@ export function network(target, clock, link) {
         if (mode === 'slow') await wait(delay());
         const reply = await target[name](...args);
         if (mode === 'slow') await wait(delay());
-        return mode === 'lose-reply' ? new Promise(() => {}) : reply;
+        const isLost =
+          mode === 'lose-reply' || (link.losesReplyTo && JSON.stringify(args).includes(link.losesReplyTo));
+        return isLost ? new Promise(() => {}) : reply;
       };
     },
   });

@@ -6,11 +6,12 @@ import { LOCK_SETTINGS, type Settings } from '../config/settings.js';
 import { JobNotFoundError, LockConfigError } from '../errors.js';
 import { quote } from '../util/text.js';
 import { Fleet } from './fleet/fleet.js';
-import { declarersOf, isAlive } from './fleet/members.js';
+import { declarersOf, isAlive, jitterAmong } from './fleet/members.js';
 import { putInForce } from './fleet/put-in-force.js';
 import { JobQueries } from './job-queries.js';
 import { applyCommand, type Command } from './policy/apply-command.js';
 import { scheduleInForce } from './policy/schedule-in-force.js';
+import { belongsToProduction } from './record/job-control.js';
 import { JobRepositories } from './record/job-repositories.js';
 import type { JobRepository } from './record/job-repository.js';
 import { JobEvents } from './run/job-events.js';
@@ -67,11 +68,10 @@ export class JobCommands {
 
   async forget(key: string): Promise<void> {
     const repository = this.repositories.open(checkKey(key));
-    if (!(await repository.discardUnreadable())) {
-      await repository.read();
-      await this.write(repository, { type: 'forget' });
-    }
-    await repository.deleteSideRecords();
+    const hadRecord = (await repository.discardUnreadable()) || (await this.deleteRecord(repository));
+    // Also without a record, so that a `forget` that failed halfway can be repeated.
+    const hadSideRecords = await repository.deleteSideRecords();
+    if (!hadRecord && !hadSideRecords) throw new JobNotFoundError(key);
     await this.scheduler.changed(key);
   }
 
@@ -88,16 +88,24 @@ export class JobCommands {
     }
   }
 
+  /** False if there is none. */
+  private async deleteRecord(repository: JobRepository): Promise<boolean> {
+    await repository.read();
+    if (!repository.record) return false;
+    await this.write(repository, { type: 'forget' });
+    return true;
+  }
+
   /** False if another write got in first. */
   private async enforceSchedule(repository: JobRepository): Promise<boolean> {
     const { job, record } = repository;
     const [control, members] = await Promise.all([repository.control.read(), this.fleet.members()]);
-    const declarers = declarersOf(job, members.filter(isAlive), {
-      isProductions: control.production === true,
-    });
+    const productionOnly = belongsToProduction(control, record);
+    const declarers = declarersOf(job, members.filter(isAlive), { productionOnly });
     const to = scheduleInForce(control, declarers)?.schedule;
     if (!record || !to || to.is(record.schedule)) return true;
-    const change = { to, at: repository.time.now(), isAttended: declarers.some(({ disabled }) => !disabled) };
+    const isAttended = declarers.some(({ disabled }) => !disabled);
+    const change = { to, at: repository.time.now(), isAttended, jitter: jitterAmong(job, declarers) };
     return putInForce(repository, change, { events: this.events, changes: this.repositories.changes });
   }
 

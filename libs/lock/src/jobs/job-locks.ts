@@ -25,7 +25,7 @@ export interface JobLockOptions {
   wait?: Duration;
   /** Stops the wait. */
   signal?: AbortSignal;
-  /** How long the lock outlives a holder that has gone silent. It is renewed while the body runs. Default 30 s. */
+  /** How long the lock outlives a holder that has gone silent. It is renewed while the body runs, for a day at most. Default 30 s. */
   ttl?: Duration;
 }
 
@@ -70,9 +70,13 @@ export class JobLocks {
 
   /** A loop of its own, which runs no tick, so that it works whether or not this instance has the job. */
   private async loopFor(key: string, ttl: Duration): Promise<JobLoop> {
-    const policy = parseJob(key, ttl, { onStoreDown: 'wait', onOverlap: 'queue' }, 'withJobLock');
+    const policy = parseJob(key, ttl, { onStoreDown: 'wait' }, 'withJobLock');
     const own = this.scheduler.find(key)?.job;
-    if (own) return this.scheduler.newLoop({ ...own, policy: { ...policy, onCrash: own.policy.onCrash } });
+    if (own) {
+      // These two apply if it finds that a run has crashed.
+      const { onCrash, onOverlap } = own.policy;
+      return this.scheduler.newLoop({ ...own, policy: { ...policy, onCrash, onOverlap } });
+    }
 
     const repository = this.repositories.open(key);
     await repository.read();

@@ -1,9 +1,9 @@
 import { instanceOf } from '../locks/lease/owner.js';
-import { declarersOf, isAlive, type Member } from './fleet/members.js';
+import { declarersOf, isAlive, jitterAmong, type Member } from './fleet/members.js';
 import { MISSED_AFTER } from './policy/decide-ticks.js';
-import { inForceSince, scheduleInForce } from './policy/schedule-in-force.js';
+import { overwrittenSince, scheduleInForce } from './policy/schedule-in-force.js';
 import type { HistoryEntry } from './record/history.js';
-import type { JobControl } from './record/job-control.js';
+import { belongsToProduction, type JobControl } from './record/job-control.js';
 import {
   isAheadOfClock,
   type JobRecord,
@@ -13,7 +13,7 @@ import {
   type Progress,
 } from './record/job-record.js';
 import { scheduleOf, type ScheduleSpec } from './schedule/schedule.js';
-import { jitterOf, Timetable } from './schedule/timetable.js';
+import { Timetable } from './schedule/timetable.js';
 
 export interface WaitingRun {
   /** `queued` is a tick that could not start when it was due. */
@@ -50,7 +50,7 @@ export interface JobStatus {
   stoppedUntil?: Date;
   /** The newest entry of its history that has ended. */
   last?: HistoryEntry;
-  /** When it last succeeded, if that is among the entries read. */
+  /** When its last success ended. If that is not among the entries read, its tick. */
   lastSuccess?: Date;
   /** Its newest entries, if asked for. */
   history?: HistoryEntry[];
@@ -69,24 +69,24 @@ export interface JobSnapshot {
 
 export function statusOf(key: string, job: JobSnapshot, members: Member[]): JobStatus {
   const { record, control, leaseLeft, history, now } = job;
-  const isProductions = Boolean(control.production || record.production);
-  const declarers = declarersOf(key, members.filter(isAlive), { isProductions });
+  const productionOnly = belongsToProduction(control, record);
+  const declarers = declarersOf(key, members.filter(isAlive), { productionOnly });
   const runners = declarers.filter(({ disabled }) => !disabled);
   const disabled = declarers.length > 0 && runners.length === 0;
 
   // The record can be behind: an instance is about to change it, or version 0.1.0 has written over it.
   const schedule = scheduleInForce(control, runners)?.schedule ?? scheduleOf(record.schedule);
-  const since = schedule.is(record.schedule) ? record.since : (inForceSince(schedule, control) ?? now);
-  const timetable = new Timetable(
-    schedule,
-    jitterOf(key, Math.max(0, ...runners.map(({ jitter = 0 }) => jitter))),
-  );
+  const since = schedule.is(record.schedule)
+    ? record.since
+    : (overwrittenSince(schedule, record, control) ?? now);
+  const timetable = new Timetable(schedule, jitterAmong(key, runners));
   const owed = schedule.next(Math.max(record.tick, since));
   const nextTick = timetable.startOf(owed) > now ? owed : schedule.next(now);
   const isLate = timetable.startOf(owed) + MISSED_AFTER < now;
 
   const claim = openClaim(record);
   const holder = claim && leaseLeft > 0 ? instanceOf(claim.owner) : undefined;
+  const lastSuccessfulTick = record.lastSuccess ? new Date(record.lastSuccess.tick) : undefined;
   const isStopped = isAheadOfClock(record, now);
   return {
     key,
@@ -105,7 +105,7 @@ export function statusOf(key: string, job: JobSnapshot, members: Member[]): JobS
     overdue: !record.paused && !disabled && (isStopped || (!holder && isLate)),
     stoppedUntil: isStopped ? new Date(record.tick) : undefined,
     last: history.find(({ outcome }) => outcome !== 'running' && outcome !== 'rescheduled'),
-    lastSuccess: history.find(({ outcome }) => outcome === 'succeeded')?.endedAt,
+    lastSuccess: history.find(({ outcome }) => outcome === 'succeeded')?.endedAt ?? lastSuccessfulTick,
   };
 }
 

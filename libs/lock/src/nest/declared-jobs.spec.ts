@@ -40,7 +40,7 @@ test('setTime on one instance changes the schedule of all, although another boot
   expect(ticks).toEqual([15, 45]);
 });
 
-test('a class that is renamed costs each instance one line at most', async () => {
+test('a class that is renamed costs the instance that loses its ticks one line', async () => {
   const { world, ticks, deploy } = apps();
   await deploy('old');
   const { said } = await deploy('new', { className: 'Renamed' });
@@ -72,6 +72,17 @@ test.each([[[]], [[ScheduleModule.forRoot()]]])(
     expect(await script.jobs.history('job')).toMatchObject([{ outcome: 'succeeded', manual: true }]);
   },
 );
+
+test('a job that a script called before any worker had it owes no tick from before that', async () => {
+  const { world, deploy } = apps();
+  await (await deploy('script', { options: { runJobs: false } })).service.run();
+  const worker = await deploy('worker');
+  await world.advance(10_000);
+  expect((await worker.jobs.history('job')).map(({ outcome }) => outcome)).toEqual([
+    'succeeded',
+    'succeeded',
+  ]);
+});
 
 test('the error for a missing ScheduleModule names runJobs', async () => {
   await expect(apps().deploy('script', { imports: [] })).rejects.toThrow(

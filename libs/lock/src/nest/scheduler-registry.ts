@@ -48,8 +48,9 @@ export class ExclusiveCronJob extends CronJob {
   }
 
   override lastDate(): Date | null {
-    const claim = this.loop.repository.record?.claim;
-    return claim ? new Date(claim.tick) : null;
+    const { claim, lastSuccess } = this.loop.repository.record ?? {};
+    const lastRun = claim?.lockOnly ? lastSuccess : claim;
+    return lastRun ? new Date(lastRun.tick) : null;
   }
 
   override fireOnTick(): Promise<void> {

@@ -105,6 +105,50 @@ describe('one schedule', () => {
     ]);
   });
 
+  test('an instance that returns from a partition does not bring back the schedule of one that died', async () => {
+    const { world, join } = fleet();
+    const [steady, away] = [await join('steady'), await join('away')];
+    await world.advance(1000);
+    const dead = await join('dead', { every: '7s' });
+    await world.advance(1000);
+    dead.kill();
+    away.link.mode = 'down';
+    await world.advance(100_000, 1000);
+    away.link.mode = 'ok';
+    await world.advance(10_000);
+    expect((await steady.history()).filter((entry) => entry.startsWith('rescheduled'))).toHaveLength(2);
+  });
+
+  test('a rollback is a change too, although the deploy before it could not finish its writes', async () => {
+    const { world, join } = fleet();
+    const old = await join('old');
+    await old.jobs.reschedule('job', { every: '3s' });
+    await old.jobs.reschedule('job', null);
+    const control = world.data.records.get('control:job');
+    const { body } = control;
+    await world.advance(1000);
+    const fresh = await join('new', { every: '1h' });
+    world.data.records.get('control:job').body = body;
+    await world.advance(30_000);
+    await world.finish(fresh.terminate());
+    await world.advance(10_000);
+    expect((await old.history()).slice(2).map((entry) => entry.split(' ')[0])).toEqual([
+      'rescheduled',
+      'rescheduled',
+      'succeeded',
+    ]);
+  });
+
+  test('a tick that jitter is still delaying runs, although the schedule changes first', async () => {
+    const { world, join, runs } = fleet({ every: '1h', jitter: '10m' });
+    const a = await join('a');
+    await world.advance(HOUR + 5000, 5000);
+    await a.jobs.reschedule('job', { every: '5h' });
+    expect(runs).toEqual([]);
+    await world.advance(600_000, 5000);
+    expect(runs.map(({ tick }) => tick)).toEqual([3600]);
+  });
+
   test('an outage longer than every presence lease does not change the schedule', async () => {
     const { world, join } = fleet();
     const old = await join('old');
@@ -218,6 +262,27 @@ describe('environments', () => {
     expect(runs.map(({ by }) => by)).toEqual(['plain', 'staging']);
   });
 
+  test("what one ran before it could reach the store stays out of production's record", async () => {
+    const { world, join } = fleet({ onStoreDown: 'run' });
+    const production = await join('production', as('production'));
+    production.leave();
+    const laptop = await join('laptop', { ...as('development'), mode: 'down' });
+    await world.advance(11_000);
+    laptop.link.mode = 'ok';
+    await world.advance(1000);
+    expect([laptop.events.at(-1).status, await production.history()]).toEqual(['succeeded', []]);
+  });
+
+  test('a forget that failed halfway can be repeated', async () => {
+    const { world, join, runs } = fleet();
+    await world.finish((await join('production', as('production'))).terminate());
+    const staging = await join('staging', as('staging'));
+    world.data.records.delete('job:job');
+    await staging.jobs.forget('job');
+    await world.advance(10_000);
+    expect(runs).toHaveLength(1);
+  });
+
   test('one that stands by does not run the job unguarded when the store is down', async () => {
     const { world, join, runs } = fleet({ onStoreDown: 'run' });
     await join('production', as('production'));
@@ -290,5 +355,6 @@ describe('instances()', () => {
     expect([...world.data.records.keys()].filter((key) => key.startsWith('instance:')).length).toBeLessThan(
       3,
     );
+    expect(JSON.parse(world.data.records.get('instances').body).instances).toHaveLength(1);
   });
 });

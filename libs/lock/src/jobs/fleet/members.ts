@@ -1,3 +1,4 @@
+import { type Jitter, jitterOf } from '../schedule/timetable.js';
 import type { Declaration } from './instance-record.js';
 
 /** An instance as the store knows it. */
@@ -26,10 +27,14 @@ export const isOutsideProduction = (environment?: string): boolean =>
 export function declarersOf(
   job: string,
   members: Member[],
-  { isProductions }: { isProductions: boolean },
+  { productionOnly }: { productionOnly: boolean },
 ): Declarer[] {
   return members
-    .filter(({ jobs, environment }) => jobs.has(job) && !(isProductions && isOutsideProduction(environment)))
+    .filter(({ jobs, environment }) => jobs.has(job) && !(productionOnly && isOutsideProduction(environment)))
     .map((member) => ({ ...member.jobs.get(job)!, member }))
     .sort((a, b) => a.at - b.at);
 }
+
+/** For a reader that does not have the job. If they differ, the longest counts. */
+export const jitterAmong = (job: string, declarers: Declarer[]): Jitter | undefined =>
+  jitterOf(job, Math.max(0, ...declarers.map(({ jitter = 0 }) => jitter)));

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { instanceOf } from '../../locks/lease/owner.js';
 import {
+  attemptOf,
   type Claim,
   type Forgotten,
   type JobRecord,
@@ -99,7 +100,8 @@ function newRecord({ state, now, forgotten = { token: 0, tick: 0 } }: Situation)
     tick: isKept ? forgotten.tick : 0,
     source: state.source,
     schedule: state.schedule.spec,
-    since: state.handledUpTo,
+    // A direct call can come from an instance that has never started the job.
+    since: state.started ? state.handledUpTo : Math.floor(now),
     tokenFloor: forgotten.token || undefined,
     lastSuccess: null,
   };
@@ -107,7 +109,7 @@ function newRecord({ state, now, forgotten = { token: 0, tick: 0 } }: Situation)
 
 /** The claim is this instance's, but its answer came late or never, and the body did not start. */
 function releaseUnused(update: RecordUpdate, unused: Claim, { now, policy, state }: Situation): RecordUpdate {
-  const { tick, attempt, manual, crashed, handovers } = unused;
+  const { tick, attempt, manual } = unused;
   // A peer that took the silence for a crash may have added a rerun of it.
   const others = update.pending.filter((pending) => pending.tick !== tick);
   update.set({ claim: { ...unused, owner: NO_OWNER }, running: undefined, due: others });
@@ -120,7 +122,7 @@ function releaseUnused(update: RecordUpdate, unused: Claim, { now, policy, state
   const isSuperseded = state.timetable.startOf(state.schedule.next(tick)) <= now && !policy.catchUp?.all;
   if (isFirstAttemptAtTick && isSuperseded) return update.skipAndAnnounce('missed', tick);
   if (manual === 'call') return update;
-  return update.set({ due: [{ tick, attempt, manual, crashed, handovers, at: 0 }, ...others] });
+  return update.set({ due: [{ ...attemptOf(unused), at: 0 }, ...others] });
 }
 
 function recordOfflineTicks(

@@ -41,6 +41,7 @@ class State {
   readonly source: string;
   /** This instance's `NODE_ENV`. */
   readonly environment?: string;
+  readonly jitter?: Jitter;
   /** The schedule in this instance's code. */
   declared: Schedule;
   /** Of the schedule in force, which it follows. */
@@ -49,8 +50,10 @@ class State {
   started = false;
   /** The job is production's, and this instance is in another environment. */
   standsBy = false;
-  /** When to ask again which schedule is in force, and whose the job is. */
-  askFleetAt = -Infinity;
+  /** Which schedule is in force, or whose the job is, may have changed since it last asked. */
+  mustAskFleet = true;
+  /** Set while it follows another instance's schedule: when to check that the instance is still alive. */
+  followsOtherUntil?: number;
   /** It was up for the ticks that start after this time, and has not dealt with them. */
   handledUpTo = 0;
   /** The owner of its next claim. A record that already names it shows a claim whose answer was lost. */
@@ -68,7 +71,6 @@ class State {
   /** Oldest first. */
   reports: readonly RunReport[] = [];
 
-  private readonly jitter?: Jitter;
   private readonly newOwner: () => string;
 
   constructor({ source, schedule, jitter, environment, newOwner }: Identity) {
@@ -128,8 +130,11 @@ class State {
     this.deferredTick = undefined;
   }
 
+  /** What it did without the store, before it knew, is no part of production's history. */
   standBy(): void {
     this.standsBy = true;
+    this.offline = undefined;
+    this.reports = this.reports.filter(({ claim }) => claim);
   }
 
   stopStandingBy(now: number): void {
@@ -138,16 +143,17 @@ class State {
   }
 
   fleetChanged(): void {
-    this.askFleetAt = -Infinity;
+    this.mustAskFleet = true;
   }
 
   /** Before it asks, so that a change that comes meanwhile is not forgotten. */
   askingFleet(): void {
-    this.askFleetAt = Infinity;
+    this.mustAskFleet = false;
+    this.followsOtherUntil = undefined;
   }
 
-  fleetAnswered(validUntil: number): void {
-    this.askFleetAt = Math.min(this.askFleetAt, validUntil);
+  followOtherUntil(time: number): void {
+    this.followsOtherUntil = time;
   }
 
   /** The first reading of the store's clock replaces the instance's own, by which `start` noted its time. */
@@ -206,7 +212,8 @@ class State {
   /** Only runs without the store can pile up, and the history would not keep more than `historyLimit` of them. */
   runEnded(owner: string, report: RunReport, historyLimit: number): void {
     if (this.currentRun?.owner === owner) this.currentRun = undefined;
-    if (report.claim || this.reports.length <= historyLimit) this.reports = [...this.reports, report];
+    const hasRoom = !this.standsBy && this.reports.length <= historyLimit;
+    if (report.claim || hasRoom) this.reports = [...this.reports, report];
   }
 
   reportRecorded(): void {

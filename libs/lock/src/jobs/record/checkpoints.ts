@@ -27,7 +27,7 @@ const FORMAT: SideFormat<Stored> = {
 };
 
 /** Moves the checkpoint of the last success to its place. That is left to readers, so that a success is one write. */
-function sorted({ unfinished, succeeded }: Stored, last?: Success | null) {
+function withSuccessMoved({ unfinished, succeeded }: Stored, last?: Success | null) {
   const finished = unfinished.find(({ tick, attempt }) => tick === last?.tick && attempt <= last.attempt);
   return { unfinished: unfinished.filter((other) => other !== finished), succeeded: finished ?? succeeded };
 }
@@ -46,11 +46,12 @@ export class Checkpoints {
   }
 
   ofTick(tick: number, lastSuccess?: Success | null): string | undefined {
-    return sorted(this.record.value, lastSuccess).unfinished.find((saved) => saved.tick === tick)?.state;
+    return withSuccessMoved(this.record.value, lastSuccess).unfinished.find((saved) => saved.tick === tick)
+      ?.state;
   }
 
   ofSuccess(success: Success): string | undefined {
-    const { succeeded } = sorted(this.record.value, success);
+    const { succeeded } = withSuccessMoved(this.record.value, success);
     return succeeded?.tick === success.tick ? succeeded.state : undefined;
   }
 
@@ -63,7 +64,7 @@ export class Checkpoints {
     const { lastSuccess, due = [] } = record ?? {};
     return this.record.update((stored) => {
       if (stored.token > token) throw new LockLostError(this.job, 'taken');
-      const { unfinished, succeeded } = sorted(stored, lastSuccess);
+      const { unfinished, succeeded } = withSuccessMoved(stored, lastSuccess);
       const others = unfinished.filter((saved) => saved.tick !== tick);
       const abandoned = others.filter((saved) => !due.some((pending) => pending.tick === saved.tick));
       const dropped = abandoned.slice(0, -ABANDONED_KEPT);
@@ -77,7 +78,7 @@ export class Checkpoints {
     await this.record.read();
     if (this.ofTick(tick, lastSuccess) === undefined) return;
     await this.record.update((stored) => {
-      const { unfinished, succeeded } = sorted(stored, lastSuccess);
+      const { unfinished, succeeded } = withSuccessMoved(stored, lastSuccess);
       return { succeeded, unfinished: unfinished.filter((saved) => saved.tick !== tick) };
     });
   }

@@ -1,4 +1,5 @@
 import type { StoreClient } from '../../stores/client/store-client.js';
+import { SerialQueue } from '../../util/serial-queue.js';
 import type { LogEntry } from './job-record.js';
 import { deleteRecord } from './side-record.js';
 
@@ -10,6 +11,7 @@ export class FailureLog {
   readonly key: string;
   private unsent: string[] = [];
   private body: string | null = BODY;
+  private readonly writes = new SerialQueue();
 
   constructor(
     job: string,
@@ -20,7 +22,11 @@ export class FailureLog {
   }
 
   /** Never rejects: the entries are in the history already, and what cannot be copied now goes with the next. */
-  async add(entries: LogEntry[]): Promise<void> {
+  add(entries: LogEntry[]): Promise<void> {
+    return this.writes.run(() => this.write(entries));
+  }
+
+  private async write(entries: LogEntry[]): Promise<void> {
     const { key, keep } = this;
     this.unsent = [...this.unsent, ...entries.map((entry) => JSON.stringify(entry))].slice(-keep);
     try {
@@ -35,7 +41,7 @@ export class FailureLog {
     }
   }
 
-  delete(): Promise<void> {
+  delete(): Promise<boolean> {
     return deleteRecord(this.store, this.key);
   }
 }

@@ -1,6 +1,7 @@
 import * as v from 'valibot';
 import type { StoreClient } from '../../stores/client/store-client.js';
 import type { ScheduleSpec } from '../schedule/schedule.js';
+import type { JobRecord } from './job-record.js';
 import { scheduleSpec } from './record-codec.js';
 import { type SideFormat, SideRecord } from './side-record.js';
 
@@ -27,3 +28,6 @@ const FORMAT: SideFormat<JobControl> = {
 };
 
 export const openControl = (job: string, store: StoreClient) => new SideRecord(job, store, FORMAT);
+
+export const belongsToProduction = (control: JobControl, record?: JobRecord): boolean =>
+  Boolean(control.production || record?.production);

@@ -13,7 +13,19 @@ export interface Attempt {
   crashed?: true;
   /** How many of the attempts before it were ended by a shutdown, and so do not count as failures. */
   handovers?: number;
+  /** It continues a run that a shutdown ended, and so goes ahead during a pause, as that run would have. */
+  continues?: true;
 }
+
+/** Without what a claim or a pending run adds to it. */
+export const attemptOf = ({ tick, attempt, manual, crashed, handovers, continues }: Attempt): Attempt => ({
+  tick,
+  attempt,
+  manual,
+  crashed,
+  handovers,
+  continues,
+});
 
 export const NO_TICK = 0;
 
@@ -44,8 +56,6 @@ export interface PendingRun extends Attempt {
   at: number;
   /** A tick that found the job running. A later one that has to wait takes its place. */
   queued?: true;
-  /** It continues a run that a shutdown ended, and so goes ahead during a pause, as that run would have. */
-  continues?: true;
 }
 
 export type RunEnd =
@@ -128,6 +138,8 @@ export interface JobRecord {
   lastSuccess?: Success | null;
   /** Of the open claim. */
   progress?: Progress;
+  /** The fleet has put `schedule` in force. Version 0.1.0 drops this when it writes its own. */
+  agreed?: true;
 }
 
 /**

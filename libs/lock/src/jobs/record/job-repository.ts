@@ -129,7 +129,11 @@ export class JobRepository {
       if (this.store.resetsOf(this.key) !== resets) throw recovering();
       if (answer.swapped) this.adopt(answer, record);
       else await this.accept(answer);
-      if (answer.swapped && history.some(wentWrong)) await this.failures.add(history.filter(wentWrong));
+      if (answer.swapped && history.some(wentWrong)) {
+        const copied = this.failures.add(history.filter(wentWrong));
+        // A lease that has just begun must not wait for it.
+        if (ttl === undefined) await copied;
+      }
       return answer.swapped;
     } catch (error) {
       const isRejected = error instanceof LockStoreUnavailableError && error.reason === 'rejected';
@@ -169,9 +173,10 @@ export class JobRepository {
     ]);
   }
 
-  /** For a job that has been forgotten. */
-  async deleteSideRecords(): Promise<void> {
-    await Promise.all([this.control.delete(), this.checkpoints.record.delete(), this.failures.delete()]);
+  /** For a job that has been forgotten. False if it had none. */
+  async deleteSideRecords(): Promise<boolean> {
+    const sideRecords = [this.control, this.checkpoints.record, this.failures];
+    return (await Promise.all(sideRecords.map((side) => side.delete()))).includes(true);
   }
 
   /** Deletes the record only if it cannot be read, and says whether it did. */

@@ -34,6 +34,7 @@ const jobRecord = v.pipe(
     production: v.optional(v.boolean()),
     lastSuccess: v.nullish(v.object(attempt)),
     progress: v.optional(v.object({ done: v.number() })),
+    agreed: flag,
   }),
   v.check(({ running, claim }) => !running || claim !== undefined),
 );
@@ -61,6 +62,7 @@ const FIELD_ORDER: Record<keyof JobRecord, undefined> = {
   production: undefined,
   lastSuccess: undefined,
   progress: undefined,
+  agreed: undefined,
 };
 
 export const encodeRecord = (record: JobRecord): string =>

@@ -16,10 +16,12 @@ export interface SideFormat<Value> {
   duringGrace?: boolean;
 }
 
-/** Deletes a record and its log, whatever it holds. */
-export async function deleteRecord(store: StoreClient, key: string): Promise<void> {
+/** Deletes a record and its log, whatever it holds. False if there was none. */
+export async function deleteRecord(store: StoreClient, key: string): Promise<boolean> {
   let { body } = await store.read(key);
+  if (body === null) return false;
   while (body !== null) ({ body } = await store.swap({ key, expected: body, next: null, log: [], keep: 1 }));
+  return true;
 }
 
 /**
@@ -68,10 +70,11 @@ export class SideRecord<Value extends { rev: number }> {
     });
   }
 
-  delete(): Promise<void> {
+  delete(): Promise<boolean> {
     return this.serialized(async () => {
-      await deleteRecord(this.store, this.key);
+      const existed = await deleteRecord(this.store, this.key);
       this.adopt(null);
+      return existed;
     });
   }
 

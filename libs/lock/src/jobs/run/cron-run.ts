@@ -1,11 +1,15 @@
-import { LockConfigError } from '../../errors.js';
+import { Logger } from '@nestjs/common';
+import { JobCancelledError, JobStoppingError, LockConfigError, LockLostError } from '../../errors.js';
 import type { Holding } from '../../locks/lock-handle.js';
 import { AsyncContext } from '../../util/async-context.js';
-import { messageOf, quote } from '../../util/text.js';
+import { messageOf, printable, quote } from '../../util/text.js';
 import type { Progress } from '../record/job-record.js';
 import type { Resumption } from './resumption.js';
 
 const MAX_CHECKPOINT_BYTES = 64 * 1024;
+const ENDS_OF_RUN = [JobStoppingError, JobCancelledError, LockLostError];
+
+const logger = new Logger('ExclusiveCron');
 
 /** What was given to `checkpoint`, after a trip through JSON. */
 export type Checkpoint = ReturnType<typeof JSON.parse>;
@@ -75,6 +79,7 @@ export class Run implements CronRun {
   readonly resumeFrom: Checkpoint;
   readonly lastSuccess: CronRun['lastSuccess'];
   readonly #controls: RunControls;
+  #hasLogged = false;
 
   constructor(
     readonly key: string,
@@ -101,7 +106,7 @@ export class Run implements CronRun {
   readonly checkpoint = (state: unknown): Promise<void> => {
     const saved = (async () => this.#controls.saveCheckpoint(encodeCheckpoint(state, this.key)))();
     // Every shutdown rejects it, and a body that does not await it must not crash the process for that.
-    saved.catch(() => {});
+    saved.catch((error) => this.#logOnce(error));
     return saved;
   };
 
@@ -110,6 +115,13 @@ export class Run implements CronRun {
     if (total != null) progress.total = amount(total, 'total');
     this.#controls.noteProgress(progress);
   };
+
+  /** Nothing else would tell a body that does not await its checkpoints that they are refused. */
+  #logOnce(error: unknown): void {
+    if (this.#hasLogged || ENDS_OF_RUN.some((type) => error instanceof type)) return;
+    this.#hasLogged = true;
+    logger.error(printable(messageOf(error)));
+  }
 }
 
 const decode = (state?: string): Checkpoint => (state === undefined ? undefined : JSON.parse(state));

@@ -18,6 +18,8 @@ function steppedJob(count, settings = {}) {
 
 const whenAborted = (signal) => new Promise((resolve) => signal.addEventListener('abort', resolve));
 const never = () => new Promise(() => {});
+const stopOnce = ({ attempt, stopping }) =>
+  attempt === 1 && whenAborted(stopping).then(() => stopping.throwIfAborted());
 const attempts = (runs) => runs.map(({ by, tick, attempt }) => `${by} ${tick}/${attempt}`);
 
 describe('a shutdown', () => {
@@ -134,14 +136,32 @@ describe('a shutdown', () => {
     expect(attempts(runs)).toEqual(expected);
   });
 
-  test('a handover that the store could not be told of counts as a crash, and resumes', async () => {
-    const { world, join, steps } = steppedJob(4, { ttl: '3s', onCrash: 'rerun' });
-    const [a] = [await join('a'), await join('b')];
-    await world.advance(62_000);
+  test('a handover that the store could not be told of counts as a crash', async () => {
+    const { world, join, runs } = fleet({ onCrash: 'rerun', body: stopOnce });
+    const [a, b] = [await join('a'), await join('b')];
+    await world.advance(10_000);
     a.link.mode = 'down';
     await world.finish(a.terminate());
-    await world.advance(6000);
-    expect(steps).toEqual([1, 2, 3, 3, 4]);
+    await world.advance(4000);
+    expect([a.events.at(-1).status, attempts(runs)]).toEqual(['handed-over', ['a 10/1', 'b 10/2']]);
+    expect(await b.history()).toEqual(['interrupted 10', 'succeeded 10']);
+  });
+
+  test('a handover still goes ahead during a pause after the answer to its claim was lost', async () => {
+    const { world, join, runs } = fleet({ body: stopOnce });
+    const a = await join('a');
+    await world.advance(10_000);
+    await a.jobs.pause('job');
+    const b = await join('b');
+    b.link.losesReplyTo = '"running\\":true';
+    await world.finish(a.terminate());
+    await world.advance(1000);
+    b.link.losesReplyTo = undefined;
+    await world.advance(5000);
+    expect(runs.map(({ by, at, attempt }) => [by, attempt, at > 12])).toEqual([
+      ['a', 1, false],
+      ['b', 2, true],
+    ]);
   });
 });
 
@@ -189,24 +209,44 @@ describe('checkpoints', () => {
     expect(world.data.records.get('checkpoints:job').body).not.toContain('stale');
   });
 
-  test('one that meets a short outage waits for the store, and a store that loses its data gets it back', async () => {
+  test('one that is held up on the way cannot replace that of the next holder', async () => {
+    const { world, join, runs } = fleet({ every: '1m', onCrash: 'rerun', body: never });
+    const [a] = [await join('a', { options: { storeTimeout: '1m' } }), await join('b')];
+    await world.advance(60_000);
+    Object.assign(a.link, { mode: 'slow', delay: () => 5000 });
+    const late = runs[0].run.checkpoint('stale').catch(({ code }) => code);
+    await world.advance(4000);
+    await runs[1].run.checkpoint('new');
+    expect(await world.finish(late)).toBe('LOCK_LOST');
+    await world.advance(10_000);
+    expect(world.data.records.get('checkpoints:job').body).not.toContain('stale');
+  });
+
+  test('that of the last success is restored by an instance that did not write it', async () => {
+    const { world, join, runs } = fleet({ body: ({ checkpoint }) => checkpoint('cursor') });
+    const a = await join('a');
+    await world.advance(10_000);
+    await join('b');
+    await world.finish(a.terminate());
+    world.data.reset(world.clock.monotonic());
+    await world.advance(10_000);
+    expect(runs[1]).toMatchObject({ by: 'b', run: { lastSuccess: { checkpoint: 'cursor' } } });
+  });
+
+  test('one that meets a short outage waits for the store', async () => {
     const { world, join, steps, all } = steppedJob(6);
     const a = await join('a');
     await world.advance(61_000);
     a.link.mode = 'down';
     await world.advance(3000);
     a.link.mode = 'ok';
-    await world.advance(1000);
-    await world.finish(a.terminate());
-    const b = await join('b');
-    world.data.reset(world.clock.monotonic());
     await world.advance(10_000);
-    expect([steps, (await b.history()).at(-1)]).toEqual([all, 'succeeded 60']);
+    expect([steps, await a.history()]).toEqual([all, ['succeeded 60']]);
   });
 
   test('what is not JSON, or too large, is refused with its cause and leaves the last one', async () => {
     const { world, join, runs } = fleet({ body: never });
-    await join('a');
+    const a = await join('a');
     await world.advance(10_000);
     const { checkpoint } = runs[0].run;
     const cycle = {};
@@ -217,6 +257,7 @@ describe('checkpoints', () => {
     await expect(checkpoint(1n)).rejects.toThrow(/is not JSON.*BigInt/);
     await expect(checkpoint(cycle)).rejects.toThrow(/is not JSON.*circular/);
     expect(world.data.records.get('checkpoints:job').body).toContain('xxx');
+    expect(a.said('error')).toEqual([expect.stringContaining('65538 bytes')]);
   });
 
   test('of ticks that keep failing do not pile up', async () => {

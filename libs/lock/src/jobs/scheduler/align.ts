@@ -1,9 +1,9 @@
 import { LockConfigError } from '../../errors.js';
 import { quote } from '../../util/text.js';
-import { type Declarer, declarersOf, isAlive, isOutsideProduction } from '../fleet/members.js';
+import { type Declarer, declarersOf, isOutsideProduction } from '../fleet/members.js';
 import { putInForce } from '../fleet/put-in-force.js';
-import { MISSED_AFTER } from '../policy/decide-ticks.js';
-import { type InForce, scheduleInForce } from '../policy/schedule-in-force.js';
+import { decideSchedule } from '../policy/decide-schedule.js';
+import { belongsToProduction } from '../record/job-control.js';
 import { type JobRecord, revised } from '../record/job-record.js';
 import type { Reconciling } from './reconcile.js';
 
@@ -20,91 +20,71 @@ export function mustAlign(
   { state, request }: Reconciling,
   now: number,
 ): boolean {
-  // A run that has ended is reported first, whatever else is wrong.
-  if (state.reports.length > 0 || !(state.started || request === 'call')) return false;
-  if (isOutsideProduction(state.environment) && (state.standsBy || record?.production !== false)) return true;
-  return state.started && (!record || now >= state.askFleetAt || !state.schedule.is(record.schedule));
+  // A claim that has ended is freed first, whatever else is wrong.
+  if (state.reports.some(({ claim }) => claim)) return false;
+  const mayWrite = state.started || request === 'call' || state.reports.length > 0;
+  const mayBelongToProduction = state.standsBy || record?.production !== false;
+  if (mayWrite && isOutsideProduction(state.environment) && mayBelongToProduction) return true;
+  if (!state.started) return false;
+  const isAnswerStale = state.mustAskFleet || now >= (state.followsOtherUntil ?? Infinity);
+  return !record || isAnswerStale || !state.schedule.is(record.schedule);
 }
 
 /** Works on the record as it was just read. False if another write got in first. */
 export async function align(job: Reconciling): Promise<boolean> {
   const { repository, state } = job;
   state.askingFleet();
-  // After the record: whoever changes both writes this one first.
+  // After the record, because an override and the mark of production are written here before they are there.
   await repository.control.read();
   const isAligned = (await alignEnvironment(job)) && (!state.active || (await alignSchedule(job)));
   if (!isAligned) state.fleetChanged();
   return isAligned;
 }
 
-const isProductions = ({ repository }: Reconciling): boolean =>
-  Boolean(repository.control.value.production || repository.record?.production);
-
-async function alignEnvironment(job: Reconciling): Promise<boolean> {
-  const { repository, state, services } = job;
+async function alignEnvironment({ repository, state, services }: Reconciling): Promise<boolean> {
   const { record, control } = repository;
   if (isOutsideProduction(state.environment)) {
-    if (isProductions(job) === state.standsBy) return true;
-    if (state.standsBy) state.stopStandingBy(repository.time.now());
-    else {
+    const mustStandBy = belongsToProduction(control.value, record);
+    if (mustStandBy && !state.standsBy) {
       state.standBy();
       services.events.standsBy(productionsJobError(repository.job, state.environment));
     }
+    if (!mustStandBy && state.standsBy) state.stopStandingBy(repository.time.now());
     return true;
   }
   if (state.environment !== 'production' || !state.active) return true;
   if (!control.value.production) await control.update(() => ({ production: true }));
+  if (!record || record.production) return true;
   // In the record too, so that a claim that was decided without knowing it fails.
-  return (
-    !record ||
-    record.production ||
-    repository.write(record, { record: revised(record, { production: true }) })
-  );
+  return repository.write(record, { record: revised(record, { production: true }) });
 }
 
 async function alignSchedule(job: Reconciling): Promise<boolean> {
   const { repository, state, services } = job;
-  const { record } = repository;
+  const { record, control } = repository;
   // An instance that agrees with the record leaves it to those that do not.
   const agrees = state.declared.is(state.schedule.spec) && (!record || state.declared.is(record.schedule));
   const declarers = agrees ? [] : await readDeclarers(job);
   const now = repository.time.now();
-  // After an outage every lease may have run out, and the others need a moment to renew theirs.
-  const doubtUntil = state.inTouchSince + MISSED_AFTER;
-  const inForce: InForce = scheduleInForce(
-    repository.control.value,
-    declarers,
-    (member) => isAlive(member) || now < doubtUntil,
-  ) ?? { schedule: state.declared };
-  const { schedule, chosenBy } = inForce;
+  const ownId = services.fleet.presence.id;
+  const situation = { record, control: control.value, declarers, ownId, state, now };
+  const { schedule, chosenBy, change, validUntil } = decideSchedule(situation);
 
-  const follows = schedule.is(state.schedule.spec);
-  if (record && !schedule.is(record.schedule)) {
-    const { id } = services.fleet.presence;
-    const isAttended =
-      state.schedule.is(record.schedule) ||
-      declarers.some(({ member }) => member.id !== id && isAlive(member));
-    const change = { to: schedule, at: follows ? state.handledUpTo : now, isAttended };
-    if (!(await putInForce(repository, change, services))) return false;
-  }
-  const isOwn = schedule.is(state.declared.spec);
-  if (!follows) {
+  if (change && !(await putInForce(repository, change, services))) return false;
+  if (!schedule.is(state.schedule.spec)) {
     state.follow(schedule, Math.min(now, Math.max(state.handledUpTo, repository.record?.since ?? now)));
-    if (!isOwn) {
+    if (!schedule.is(state.declared.spec)) {
       const schedules = { inForce: schedule, declared: state.declared };
       services.events.followsOther(repository.job, schedules, chosenBy?.member.instance);
     }
   }
-  // An instance that leaves says so in the change feed. One that dies does not.
-  if (chosenBy && !isOwn) {
-    state.fleetAnswered(isAlive(chosenBy.member) ? now + chosenBy.member.expiresIn : doubtUntil);
-  }
+  if (validUntil !== undefined) state.followOtherUntil(validUntil);
   return true;
 }
 
-async function readDeclarers(job: Reconciling): Promise<Declarer[]> {
-  const { fleet } = job.services;
+async function readDeclarers({ repository, services: { fleet } }: Reconciling): Promise<Declarer[]> {
   // First, or those that find this instance's schedule in the record would not find the instance.
   await fleet.presence.flush();
-  return declarersOf(job.repository.job, await fleet.members(), { isProductions: isProductions(job) });
+  const productionOnly = belongsToProduction(repository.control.value, repository.record);
+  return declarersOf(repository.job, await fleet.members(), { productionOnly });
 }

@@ -95,13 +95,14 @@ export class JobScheduler {
   async start(loop: JobLoop): Promise<void> {
     const { settings, fleet } = this.services;
     if (!settings.runJobs || this.phase === 'closing' || this.find(loop.job.policy.key) !== loop) return;
+    loop.job.disabled = false;
     this.started.add(loop);
     if (this.phase === 'running') await Promise.all([loop.start(), fleet.presence.tryFlush()]);
   }
 
   /** Tells the fleet that this instance has the job, and leaves it stopped on purpose. */
   disable(loop: JobLoop): void {
-    loop.job.disabled = this.services.settings.runJobs;
+    if (this.services.settings.runJobs) loop.job.disabled = true;
     this.stop(loop);
   }
 
@@ -157,7 +158,10 @@ export class JobScheduler {
     const changed = await this.services.changes.poll(feedVersion);
     for (const loop of this.loopsOf(changed)) void loop.fleetChanged();
     if (changed === 'all' || !changed.includes(FLEET_CHANGED)) return;
-    for (const loop of this.started) if (loop.state.askFleetAt < Infinity) void loop.fleetChanged();
+    // Only a job that follows another's schedule can be affected by an instance that has left.
+    for (const loop of this.started) {
+      if (!loop.state.schedule.is(loop.state.declared.spec)) void loop.fleetChanged();
+    }
   }
 
   /** Also those that have a run under way although they are not among this instance's jobs, or no longer. */

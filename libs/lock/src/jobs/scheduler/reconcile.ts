@@ -92,9 +92,8 @@ async function wait(job: Reconciling, step: Wait, now: number): Promise<Wait> {
   if (state.standsBy) return step;
   const success = repository.record?.lastSuccess;
   if (success?.checkpointed && state.active) await repository.checkpoints.keepCopyOf(success);
-  return {
-    wakeAt: Math.min(step.wakeAt, nextCrashCheck(job, step, now), Math.max(state.askFleetAt, now + 1)),
-  };
+  const askFleetAt = state.mustAskFleet ? now : (state.followsOtherUntil ?? Infinity);
+  return { wakeAt: Math.min(step.wakeAt, nextCrashCheck(job, step, now), Math.max(askFleetAt, now + 1)) };
 }
 
 /** Another's run has usually succeeded since the record was last seen. */
