@@ -163,6 +163,11 @@ export async function trial({
     if (!stopAt) {
       const to = Date.now() + (store.clock?.offset ?? 0);
       violations.push(...(await progress()));
+      if (beside) {
+        // The other build may have won every tick so far. Today's has to go on from what it leaves.
+        await Promise.all(['a', 'c'].map((instance) => fleet.stop(instance, 'SIGTERM')));
+        violations.push(...(await progress()));
+      }
       await sleep(2000);
       await readHistory();
       for (const job of JOBS) {
