@@ -1,3 +1,4 @@
+import { JobHandler } from 'nestjs-exclusive-cron';
 import { boot } from './fixtures.js';
 import { World } from './simulation.js';
 
@@ -15,38 +16,25 @@ async function withEnv(variables, work) {
   }
 }
 
-/** Instances of one job that runs every 10 s, on a clock that starts half a second into the minute. */
-export function fleet(job = {}) {
+/** Instances on a clock that starts half a second into the minute, and the runs that they make. */
+function simulatedFleet() {
   const world = new World();
   const runs = [];
-  /** `env` are its environment variables. `changes` override the job's settings, and `job: false` leaves it out. */
-  async function join(name, { skew = 0, mode = 'ok', options = {}, env = {}, ...changes } = {}) {
+  const noteRun = (by, run) =>
+    runs.push({
+      by,
+      tick: second(run.scheduledAt),
+      at: second(world.clock.wall()),
+      attempt: run.attempt,
+      run,
+    });
+
+  /** `env` are its environment variables. */
+  async function bootInstance(name, { skew = 0, mode = 'ok', options = {}, env = {}, providers = [] }) {
     const instance = world.instance(name, skew);
     instance.link.mode = mode;
-    const app = await withEnv(env, () => boot({ ...instance.options, ...options }));
-    const { body, ...settings } = { ...job, ...changes };
-    const handler = (run) => {
-      runs.push({
-        by: name,
-        tick: second(run.scheduledAt),
-        at: second(world.clock.wall()),
-        attempt: run.attempt,
-        run,
-      });
-      return body?.(run, world);
-    };
-    const every = settings.cron ? undefined : '10s';
-    if (changes.job !== false) {
-      await app.jobs.register({ key: 'job', ttl: '3s', every, ...settings, handler });
-    }
+    const app = await withEnv(env, () => boot({ ...instance.options, ...options }, { providers }));
     const kill = () => Object.assign(instance.link, { mode: 'down' }) && instance.freeze();
-    const history = async () =>
-      (await app.jobs.history('job'))
-        .reverse()
-        .map(
-          ({ outcome, scheduledAt, until }) =>
-            `${outcome} ${second(scheduledAt)}${until > scheduledAt ? `-${second(until)}` : ''}`,
-        );
     const close = app.app.close.bind(app.app);
     let closing;
     /** As SIGTERM. It ends only as the test moves time. */
@@ -54,8 +42,53 @@ export function fleet(job = {}) {
     // A body that waits on the test's clock would otherwise keep close() waiting.
     app.app.close = () =>
       Promise.all([terminate(), Promise.resolve(instance.thaw()), world.clock.advance(25_000)]);
-    const status = async () => (await app.jobs.list({ keys: ['job'] }))[0];
-    return { ...instance, ...app, kill, terminate, history, status, leave: () => app.jobs.unregister('job') };
+    return { ...instance, ...app, kill, terminate };
   }
-  return { world, runs, join, ticks: () => runs.map(({ tick }) => tick) };
+  return { world, runs, noteRun, bootInstance, ticks: () => runs.map(({ tick }) => tick) };
+}
+
+/** Instances of one job that runs every 10 s. */
+export function fleet(job = {}) {
+  const { world, runs, noteRun, bootInstance, ticks } = simulatedFleet();
+  /** `changes` override the job's settings, and `job: false` leaves it out. */
+  async function join(name, { skew, mode, options, env, ...changes } = {}) {
+    const app = await bootInstance(name, { skew, mode, options, env });
+    const { body, ...settings } = { ...job, ...changes };
+    const handler = (run) => {
+      noteRun(name, run);
+      return body?.(run, world);
+    };
+    const every = settings.cron ? undefined : '10s';
+    if (changes.job !== false) {
+      await app.jobs.register({ key: 'job', ttl: '3s', every, ...settings, handler });
+    }
+    const history = async () =>
+      (await app.jobs.history('job'))
+        .reverse()
+        .map(
+          ({ outcome, scheduledAt, until }) =>
+            `${outcome} ${second(scheduledAt)}${until > scheduledAt ? `-${second(until)}` : ''}`,
+        );
+    const status = async () => (await app.jobs.list({ keys: ['job'] }))[0];
+    return { ...app, history, status, leave: () => app.jobs.unregister('job') };
+  }
+  return { world, runs, join, ticks };
+}
+
+export const keysUpTo = (count) => Array.from({ length: count }, (_, index) => `seller:${index}`);
+
+/** Instances with the handler `digest`, unless `handler` names another or is false. */
+export function storedFleet({ body, ...handlerOptions } = {}) {
+  const { world, runs, noteRun, bootInstance, ticks } = simulatedFleet();
+  function join(name, { handler = 'digest', ...instance } = {}) {
+    class Digests {
+      @JobHandler(handler, '3s', handlerOptions)
+      send(run) {
+        noteRun(name, run);
+        return body?.(run, { sleep: (delay) => world.sleep(delay) });
+      }
+    }
+    return bootInstance(name, { ...instance, providers: handler ? [Digests] : [] });
+  }
+  return { world, runs, join, ticks };
 }

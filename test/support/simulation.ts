@@ -1,7 +1,7 @@
 import { MemoryData, MemoryStore } from '../../libs/lock/src/stores/memory/memory.store.js';
 import { ManualClock } from '../../libs/lock/src/testing/manual-clock.js';
 
-/** A link whose behaviour a test sets: `ok`, `down`, `slow`, `lose-reply` or `lose-request`. `losesReplyTo` is text in a request. */
+/** A link whose behaviour a test sets: `ok`, `down`, `slow`, `lose-reply` or `lose-request`. `losesReplyTo` and `refusesText` are text in a request. */
 export function network(target, clock, link) {
   const wait = (delay) => new Promise((resolve) => clock.setTimer(resolve, delay));
   return new Proxy(target, {
@@ -13,7 +13,9 @@ export function network(target, clock, link) {
       return async (...args) => {
         const { mode, delay = () => 300 } = link;
         link.calls?.push(JSON.stringify(args));
-        if (mode === 'down' || name === link.refuses) throw new Error('unreachable');
+        const isRefused =
+          name === link.refuses || (link.refusesText && JSON.stringify(args).includes(link.refusesText));
+        if (mode === 'down' || isRefused) throw new Error('unreachable');
         if (mode === 'lose-request') return new Promise(() => {});
         if (mode === 'slow') await wait(delay());
         const reply = await target[name](...args);

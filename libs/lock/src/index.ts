@@ -15,14 +15,15 @@ export {
 export { ExclusiveJobsService, type JobRegistration } from './jobs/exclusive-jobs.service.js';
 export type { NewSchedule } from './jobs/job-commands.js';
 export type { JobLockOptions } from './jobs/job-locks.js';
-export type { HistoryOptions, InstanceStatus, ListOptions } from './jobs/job-queries.js';
+export type { HistoryOptions, InstanceStatus, KeysOptions, ListOptions } from './jobs/job-queries.js';
 export type { JobStatus, WaitingRun } from './jobs/job-status.js';
-export type { JobOptions } from './jobs/policy/job-options.js';
+export type { HandlerOptions, JobOptions } from './jobs/policy/job-options.js';
 export type { HistoryEntry } from './jobs/record/history.js';
 export { commitOnce, CommitRefusedError, type Query } from './jobs/run/commit-once.js';
 export { type Checkpoint, type CronRun, currentRun } from './jobs/run/cron-run.js';
 export type { JobEvent, NotRun, Ran, RunOutcome, SkipReason } from './jobs/run/run-outcome.js';
 export type { ScheduleSpec } from './jobs/schedule/schedule.js';
+export type { StoredSchedule } from './jobs/stored/stored-schedule.js';
 export { LockModule } from './lock.module.js';
 export type { LockOptions } from './locks/acquire/lock-request.js';
 export type { LeaderCandidate, Leadership } from './locks/campaign.js';
@@ -32,6 +33,7 @@ export { type Election, LeaderElectionService } from './locks/leader-election.se
 export type { LockEvent } from './locks/lock-event.js';
 export type { LockHandle, LockKey } from './locks/lock-handle.js';
 export { ExclusiveCron, type JobDecorator } from './nest/decorators/exclusive-cron.decorator.js';
+export { JobHandler } from './nest/decorators/job-handler.decorator.js';
 export { LeaderElection } from './nest/decorators/leader-election.decorator.js';
 export { WithLock } from './nest/decorators/with-lock.decorator.js';
 export { SkippedRunInterceptor } from './nest/skipped-run.interceptor.js';

@@ -12,6 +12,7 @@ import { JobRepositories } from './jobs/record/job-repositories.js';
 import { JobEvents } from './jobs/run/job-events.js';
 import { RunInterceptors } from './jobs/run/run-interceptors.js';
 import { JobScheduler } from './jobs/scheduler/job-scheduler.js';
+import { StoredCommands } from './jobs/stored/stored-commands.js';
 import { LockProvider } from './locks/acquire/lock-provider.js';
 import { DistributedLockService } from './locks/distributed-lock.service.js';
 import { LeaderElectionService } from './locks/leader-election.service.js';
@@ -59,6 +60,7 @@ import { StoreClient } from './stores/client/store-client.js';
     JobScheduler,
     JobQueries,
     JobCommands,
+    StoredCommands,
     JobLocks,
     ExclusiveJobsService,
     InterceptorChain,

@@ -1,6 +1,6 @@
 import * as v from 'valibot';
 import { LockConfigError } from '../errors.js';
-import { quote } from '../util/text.js';
+import { messageOf, quote } from '../util/text.js';
 import { DURATION_RULE, readDuration } from './duration.js';
 
 export const MAX_KEY_LENGTH = 512;
@@ -16,6 +16,21 @@ export function checkKey(key: unknown, setting = 'key'): string {
   throw new LockConfigError(
     `${setting} must be well-formed text of 1 to ${MAX_KEY_LENGTH} characters without NUL, not ${shown}`,
   );
+}
+
+/** Gives it as JSON text. */
+export function checkJson(value: unknown, maxBytes: number, setting: string): string {
+  const refusal = (cause: string) => new LockConfigError(`${setting} ${cause}`);
+  let text: string | undefined;
+  try {
+    text = JSON.stringify(value);
+  } catch (error) {
+    throw refusal(`is not JSON: ${messageOf(error).split('\n')[0]}`);
+  }
+  if (text === undefined) throw refusal(`is not JSON: it is ${typeof value}`);
+  const size = Buffer.byteLength(text);
+  if (size > maxBytes) throw refusal(`is ${size} bytes, and the limit is ${maxBytes}`);
+  return text;
 }
 
 export const duration = v.pipe(

@@ -6,7 +6,13 @@ import type { Holding } from '../locks/lock-handle.js';
 import { quote } from '../util/text.js';
 import { JobCommands, type NewSchedule } from './job-commands.js';
 import { type JobLockOptions, JobLocks } from './job-locks.js';
-import { type HistoryOptions, type InstanceStatus, JobQueries, type ListOptions } from './job-queries.js';
+import {
+  type HistoryOptions,
+  type InstanceStatus,
+  JobQueries,
+  type KeysOptions,
+  type ListOptions,
+} from './job-queries.js';
 import type { JobStatus } from './job-status.js';
 import { type JobOptions, parseJob } from './policy/job-options.js';
 import type { HistoryEntry } from './record/history.js';
@@ -16,6 +22,8 @@ import { RunInterceptors } from './run/run-interceptors.js';
 import type { JobEvent } from './run/run-outcome.js';
 import { parseSchedule } from './schedule/schedule.js';
 import { JobScheduler } from './scheduler/job-scheduler.js';
+import { StoredCommands } from './stored/stored-commands.js';
+import type { StoredSchedule } from './stored/stored-schedule.js';
 
 export interface JobRegistration extends JobOptions {
   key: string;
@@ -34,6 +42,7 @@ export class ExclusiveJobsService {
     @Inject(JobScheduler) private readonly scheduler: JobScheduler,
     @Inject(JobQueries) private readonly queries: JobQueries,
     @Inject(JobCommands) private readonly commands: JobCommands,
+    @Inject(StoredCommands) private readonly stored: StoredCommands,
     @Inject(JobLocks) private readonly locks: JobLocks,
     @Inject(JobEvents) private readonly jobEvents: JobEvents,
     @Inject(RunInterceptors) private readonly interceptors: RunInterceptors,
@@ -45,8 +54,8 @@ export class ExclusiveJobsService {
   }
 
   /** The keys of the fleet's jobs, sorted. */
-  keys(): Promise<string[]> {
-    return this.queries.keys();
+  keys(options: KeysOptions = {}): Promise<string[]> {
+    return this.queries.keys(options);
   }
 
   list(options: ListOptions = {}): Promise<JobStatus[]> {
@@ -92,7 +101,7 @@ export class ExclusiveJobsService {
     return this.commands.reschedule(key, schedule);
   }
 
-  /** Drops all that is stored of the job. An instance that still has the job starts a new record. */
+  /** Drops all that is stored of the job. An instance that still has the job starts a new record, and so does a stored schedule. */
   forget(key: string): Promise<void> {
     return this.commands.forget(key);
   }
@@ -100,6 +109,16 @@ export class ExclusiveJobsService {
   /** Waits for the job to be free, and runs `body` while the job cannot run. A tick that comes meanwhile runs after it. */
   withJobLock<T>(key: string, body: (lock: Holding) => T, options?: JobLockOptions): Promise<Awaited<T>> {
     return this.locks.run(key, body, options);
+  }
+
+  /** Stores a schedule for the whole fleet, or updates the one with this key. With the same values it changes nothing. */
+  schedule<Data>(schedule: StoredSchedule<Data>): Promise<void> {
+    return this.stored.schedule(schedule);
+  }
+
+  /** Removes a stored schedule and its history. A run in progress finishes. False if there was none. */
+  unschedule(key: string): Promise<boolean> {
+    return this.stored.unschedule(key);
   }
 
   /** Adds a job on this instance. Wrong settings throw at once; the promise resolves when the store has been told. */

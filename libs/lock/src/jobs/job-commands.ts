@@ -3,7 +3,7 @@ import * as v from 'valibot';
 import type { Duration } from '../config/duration.js';
 import { checkKey, options, validate } from '../config/rules.js';
 import { LOCK_SETTINGS, type Settings } from '../config/settings.js';
-import { JobNotFoundError, LockConfigError } from '../errors.js';
+import { JobNotFoundError, LockConfigError, UnreadableRecordError } from '../errors.js';
 import { quote } from '../util/text.js';
 import { Fleet } from './fleet/fleet.js';
 import { declarersOf, isAlive, jitterAmong } from './fleet/members.js';
@@ -11,12 +11,12 @@ import { putInForce } from './fleet/put-in-force.js';
 import { JobQueries } from './job-queries.js';
 import { applyCommand, type Command } from './policy/apply-command.js';
 import { scheduleInForce } from './policy/schedule-in-force.js';
-import { belongsToProduction } from './record/job-control.js';
 import { JobRepositories } from './record/job-repositories.js';
 import type { JobRepository } from './record/job-repository.js';
 import { JobEvents } from './run/job-events.js';
 import { parseSchedule, type ScheduleSpec } from './schedule/schedule.js';
 import { JobScheduler } from './scheduler/job-scheduler.js';
+import { StoredCommands } from './stored/stored-commands.js';
 
 /** Without a `timeZone`, the job keeps the one that it has. */
 export type NewSchedule = { cron: string; timeZone?: string } | { every: Duration };
@@ -34,6 +34,7 @@ export class JobCommands {
     @Inject(JobRepositories) private readonly repositories: JobRepositories,
     @Inject(JobQueries) private readonly queries: JobQueries,
     @Inject(JobScheduler) private readonly scheduler: JobScheduler,
+    @Inject(StoredCommands) private readonly stored: StoredCommands,
     @Inject(Fleet) private readonly fleet: Fleet,
     @Inject(JobEvents) private readonly events: JobEvents,
     @Inject(LOCK_SETTINGS) private readonly settings: Settings,
@@ -70,8 +71,8 @@ export class JobCommands {
     const repository = this.repositories.open(checkKey(key));
     const hadRecord = (await repository.discardUnreadable()) || (await this.deleteRecord(repository));
     // Also without a record, so that a `forget` that failed halfway can be repeated.
-    const hadSideRecords = await repository.deleteSideRecords();
-    if (!hadRecord && !hadSideRecords) throw new JobNotFoundError(key);
+    const hadOthers = await Promise.all([repository.deleteTracesOfRuns(), this.forgetControl(repository)]);
+    if (!hadRecord && !hadOthers.includes(true)) throw new JobNotFoundError(key);
     await this.scheduler.changed(key);
   }
 
@@ -88,6 +89,18 @@ export class JobCommands {
     }
   }
 
+  /** A stored schedule is the user's data, so it stays, and starts a new record. False if there is no control record. */
+  private async forgetControl(repository: JobRepository): Promise<boolean> {
+    const { control } = repository;
+    await control.read().catch((error: unknown) => {
+      if (!(error instanceof UnreadableRecordError)) throw error;
+    });
+    if (!control.value.stored) return control.delete();
+    await control.update(() => ({ override: undefined, production: undefined, changed: undefined }));
+    await this.stored.apply(this.repositories.open(repository.job));
+    return true;
+  }
+
   /** False if there is none. */
   private async deleteRecord(repository: JobRepository): Promise<boolean> {
     await repository.read();
@@ -100,8 +113,7 @@ export class JobCommands {
   private async enforceSchedule(repository: JobRepository): Promise<boolean> {
     const { job, record } = repository;
     const [control, members] = await Promise.all([repository.control.read(), this.fleet.members()]);
-    const productionOnly = belongsToProduction(control, record);
-    const declarers = declarersOf(job, members.filter(isAlive), { productionOnly });
+    const declarers = declarersOf(job, members.filter(isAlive), control, record);
     const to = scheduleInForce(control, declarers)?.schedule;
     if (!record || !to || to.is(record.schedule)) return true;
     const isAttended = declarers.some(({ disabled }) => !disabled);

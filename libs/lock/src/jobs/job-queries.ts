@@ -5,6 +5,7 @@ import { checkKey, options, validate, wholeNumber } from '../config/rules.js';
 import { MAX_HISTORY } from '../config/settings.js';
 import { JobNotFoundError, LockConfigError } from '../errors.js';
 import { kindOf } from '../stores/client/failure.js';
+import { mapLimited, MAX_PARALLEL } from '../util/map-limited.js';
 import { messageOf, quote } from '../util/text.js';
 import { Fleet } from './fleet/fleet.js';
 import { isAlive, type Member } from './fleet/members.js';
@@ -13,7 +14,18 @@ import { type HistoryEntry, historyOf, wentWrong } from './record/history.js';
 import { JobRepositories } from './record/job-repositories.js';
 import type { JobRepository } from './record/job-repository.js';
 
-export interface ListOptions {
+export interface KeysOptions {
+  /** Only the stored schedules of this handler. */
+  handler?: string;
+  /** Only keys that start with this. */
+  prefix?: string;
+  /** Only keys that sort after this one. For the next page, give the last key of the one before. */
+  after?: string;
+  /** At most this many. */
+  limit?: number;
+}
+
+export interface ListOptions extends KeysOptions {
   /** Only these jobs. */
   keys?: string[];
   /** Include this many history entries of each. */
@@ -38,6 +50,8 @@ export interface InstanceStatus {
   bootedAt: Date;
   /** The keys of the jobs that it has started, sorted. */
   jobs: string[];
+  /** The names of the handlers whose stored schedules it runs, sorted. */
+  handlers: string[];
 }
 
 /** Enough to find the newest entry although the log is in order of writing. */
@@ -47,7 +61,14 @@ const historyOptions = options({
   failed: v.optional(v.boolean('true or false'), false),
   since: v.optional(v.unknown()),
 });
+const keysOptions = options({
+  handler: v.optional(v.string('text')),
+  prefix: v.optional(v.string('text')),
+  after: v.optional(v.string('text')),
+  limit: v.optional(wholeNumber(1, 1e9)),
+});
 const listOptions = options({
+  ...keysOptions.entries,
   keys: v.optional(v.array(v.unknown(), 'a list of job keys')),
   history: v.optional(wholeNumber(0, MAX_HISTORY), 0),
 });
@@ -60,15 +81,15 @@ export class JobQueries {
     @Inject(Fleet) private readonly fleet: Fleet,
   ) {}
 
-  keys(): Promise<string[]> {
-    return this.repositories.keys();
+  async keys(given: KeysOptions): Promise<string[]> {
+    return this.select(validate(keysOptions, given));
   }
 
   async list(given: ListOptions): Promise<JobStatus[]> {
-    const { history } = validate(listOptions, given);
+    const { history, keys: _, ...selection } = validate(listOptions, given);
     const wanted = given.keys?.map((key) => checkKey(key));
-    const [keys, members] = await Promise.all([wanted ?? this.keys(), this.fleet.members()]);
-    const statuses = await Promise.all(keys.map((key) => this.status(key, history, members)));
+    const [keys, members] = await Promise.all([this.select(selection, wanted), this.fleet.members()]);
+    const statuses = await mapLimited(keys, (key) => this.status(key, history, members));
     return statuses.filter((status) => status !== undefined);
   }
 
@@ -85,13 +106,40 @@ export class JobQueries {
 
   async instances(): Promise<InstanceStatus[]> {
     const members = (await this.fleet.members()).filter(isAlive).sort((a, b) => a.bootedAt - b.bootedAt);
-    return members.map(({ instance, app, environment, bootedAt, jobs }) => ({
+    return members.map(({ instance, app, environment, bootedAt, jobs, handlers = [] }) => ({
       instance,
       app,
       environment,
       bootedAt: new Date(bootedAt),
       jobs: [...jobs.keys()].filter((key) => !jobs.get(key)!.disabled).sort(),
+      handlers: handlers.map(({ name }) => name).sort(),
     }));
+  }
+
+  /** From `among`, or from all the fleet's jobs. */
+  private async select(
+    { handler, prefix = '', after = '', limit = Infinity }: KeysOptions,
+    among?: string[],
+  ) {
+    const all = among ?? (await this.repositories.keys(prefix));
+    const keys = all.filter((key) => key > after && key.startsWith(prefix));
+    if (handler === undefined) return keys.slice(0, limit);
+    const found: string[] = [];
+    for (let first = 0; first < keys.length && found.length < limit; first += MAX_PARALLEL) {
+      const some = keys.slice(first, first + MAX_PARALLEL);
+      const handlers = await Promise.all(some.map((key) => this.handlerOf(key)));
+      found.push(...some.filter((_, index) => handlers[index] === handler));
+    }
+    return found.slice(0, limit);
+  }
+
+  private async handlerOf(key: string): Promise<string | undefined> {
+    try {
+      return (await this.repositories.open(key).control.read()).stored?.handler;
+    } catch (error) {
+      if (kindOf(error) !== 'bug') throw error;
+      return undefined;
+    }
   }
 
   /** A record that cannot be read must not hide the other jobs. */

@@ -3,7 +3,7 @@ import { declarersOf, isAlive, jitterAmong, type Member } from './fleet/members.
 import { MISSED_AFTER } from './policy/decide-ticks.js';
 import { overwrittenSince, scheduleInForce } from './policy/schedule-in-force.js';
 import type { HistoryEntry } from './record/history.js';
-import { belongsToProduction, type JobControl } from './record/job-control.js';
+import type { JobControl } from './record/job-control.js';
 import {
   isAheadOfClock,
   type JobRecord,
@@ -27,9 +27,11 @@ export interface WaitingRun {
 
 export interface JobStatus {
   key: string;
+  /** Set if it is a stored schedule. */
+  handler?: string;
   /** The one in force. */
   schedule: ScheduleSpec;
-  /** That comes from `reschedule`, and not from the code. */
+  /** That comes from `reschedule`, and not from the code or `schedule`. */
   rescheduled: boolean;
   /** The live instances that run it. If there is none, it does not run. */
   instances: string[];
@@ -69,8 +71,7 @@ export interface JobSnapshot {
 
 export function statusOf(key: string, job: JobSnapshot, members: Member[]): JobStatus {
   const { record, control, leaseLeft, history, now } = job;
-  const productionOnly = belongsToProduction(control, record);
-  const declarers = declarersOf(key, members.filter(isAlive), { productionOnly });
+  const declarers = declarersOf(key, members.filter(isAlive), control, record);
   const runners = declarers.filter(({ disabled }) => !disabled);
   const disabled = declarers.length > 0 && runners.length === 0;
 
@@ -90,6 +91,7 @@ export function statusOf(key: string, job: JobSnapshot, members: Member[]): JobS
   const isStopped = isAheadOfClock(record, now);
   return {
     key,
+    handler: control.stored?.handler,
     schedule: schedule.spec,
     rescheduled: control.override !== undefined,
     instances: runners.map(({ member }) => member.instance),
@@ -115,7 +117,7 @@ function waitingRun(run: PendingRun): WaitingRun {
     reason: reasonOf(run),
     scheduledAt: tick === NO_TICK ? undefined : new Date(tick),
     attempt,
-    notBefore: at > 0 ? new Date(at) : undefined,
+    notBefore: at > 0 && run.by === undefined ? new Date(at) : undefined,
   };
 }
 

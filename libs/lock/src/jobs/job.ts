@@ -1,5 +1,5 @@
 import type { NestInterceptor, Type } from '@nestjs/common';
-import type { JobPolicy } from './policy/job-options.js';
+import type { HandlerPolicy, JobPolicy } from './policy/job-options.js';
 import type { CronRun } from './run/cron-run.js';
 import type { Schedule } from './schedule/schedule.js';
 
@@ -20,4 +20,9 @@ export interface Job {
   disabled?: boolean;
   /** True once the user has ended it in a way that gives no notice. */
   isCleared?: () => boolean;
+}
+
+/** A `@JobHandler` method: what all the stored schedules that name it have in common. */
+export interface HandlerJob extends Pick<Job, 'name' | 'body' | 'handler' | 'interceptors'> {
+  policy: HandlerPolicy;
 }

@@ -4,12 +4,14 @@ import { SchedulerRegistry } from '@nestjs/schedule';
 import { type Interceptor, LOCK_TESTING_OPTIONS } from '../config/options.js';
 import { LOCK_SETTINGS, type Settings } from '../config/settings.js';
 import { ExclusiveJobsService } from '../jobs/exclusive-jobs.service.js';
-import { parseJob } from '../jobs/policy/job-options.js';
+import { parseHandler, parseJob } from '../jobs/policy/job-options.js';
+import type { CronRun } from '../jobs/run/cron-run.js';
 import { parseSchedule } from '../jobs/schedule/schedule.js';
-import type { JobLoop } from '../jobs/scheduler/job-loop.js';
+import type { DeclaredLoop } from '../jobs/scheduler/declared-loop.js';
 import { JobScheduler } from '../jobs/scheduler/job-scheduler.js';
 import { quote } from '../util/text.js';
 import type { JobDeclaration } from './decorators/exclusive-cron.decorator.js';
+import type { HandlerDeclaration } from './decorators/job-handler.decorator.js';
 import type { Method } from './decorators/wrap-method.js';
 import { interceptorsOn, isSchedulerEnabled, type Provider, readSchedulerMetadata } from './internals.js';
 import { isSameProvider, takesOtherArgument } from './job-checks.js';
@@ -29,10 +31,11 @@ export const metadataCarriers = ({ prototype, property, wrapper }: JobDeclaratio
   wrapper,
 ];
 
-/** Turns `@ExclusiveCron` methods into jobs, and enters them in `SchedulerRegistry`. */
+/** Turns `@ExclusiveCron` methods into jobs, which it enters in `SchedulerRegistry`, and `@JobHandler` methods into handlers. */
 @Injectable()
 export class DeclaredJobs {
-  private readonly byKey = new Map<string, FoundJob & { loop: JobLoop }>();
+  private readonly byKey = new Map<string, FoundJob & { loop: DeclaredLoop }>();
+  private readonly handlerProviders = new Map<HandlerDeclaration, Provider>();
   private readonly cronEntries: ExclusiveCronJob[] = [];
 
   constructor(
@@ -44,7 +47,7 @@ export class DeclaredJobs {
   ) {}
 
   /** `app` is every provider of the app. Throws if the method cannot be a job. */
-  async add(found: FoundJob, app: Provider[]): Promise<JobLoop> {
+  async add(found: FoundJob, app: Provider[]): Promise<DeclaredLoop> {
     const { provider, declaration, name } = found;
     if (takesOtherArgument(declaration)) {
       throw new Error(
@@ -56,6 +59,16 @@ export class DeclaredJobs {
     const loop = await this.schedule(found, app);
     this.byKey.set(declaration.key, { ...found, loop });
     return loop;
+  }
+
+  /** Throws if the method cannot be a handler. */
+  async addHandler(provider: Provider, declaration: HandlerDeclaration, name: string): Promise<void> {
+    const { name: handlerName, ttl, options, property } = declaration;
+    const twin = this.handlerProviders.get(declaration);
+    if (twin && isSameProvider(twin, provider)) return;
+    this.handlerProviders.set(declaration, provider);
+    const policy = parseHandler(handlerName, ttl, options, name);
+    this.scheduler.addHandler({ policy, name, ...(await this.methodOf(provider, property)) });
   }
 
   /** Also cancels the starts that wait for an `initialDelay`. */
@@ -75,7 +88,7 @@ export class DeclaredJobs {
     return Promise.all(interceptors.map(async (one) => (typeof one === 'function' ? instanceOf(one) : one)));
   }
 
-  private async schedule({ provider, declaration, name }: FoundJob, app: Provider[]): Promise<JobLoop> {
+  private async schedule({ provider, declaration, name }: FoundJob, app: Provider[]): Promise<DeclaredLoop> {
     const instance = provider.instance as Record<string | symbol, Method>;
     const { property, key, ttl, options } = declaration;
     const policy = parseJob(key, ttl, options, name);
@@ -85,15 +98,11 @@ export class DeclaredJobs {
     }
     const registry = this.registryIn(app, name);
 
-    const handler = { type: instance.constructor as Type, method: instance[property] };
-    const ownInterceptors = [...interceptorsOn(handler.type), ...interceptorsOn(handler.method)];
     const loop = this.scheduler.add({
       policy,
       name,
       schedule: parseSchedule(cron ? { ...cron, cron: cron.cronTime } : { every: interval!.timeout }, name),
-      handler,
-      interceptors: await this.instantiate(ownInterceptors, provider.moduleRef()),
-      body: (run) => instance[property](run),
+      ...(await this.methodOf(provider, property)),
     });
 
     if (!isSchedulerEnabled(app, cron ? 'cronJobs' : 'intervals')) return loop;
@@ -118,6 +127,14 @@ export class DeclaredJobs {
     else if (cron.initialDelay) entry.startAfter(cron.initialDelay, this.settings.clock);
     else entry.start();
     return loop;
+  }
+
+  private async methodOf(provider: Provider, property: string | symbol) {
+    const instance = provider.instance as Record<string | symbol, Method>;
+    const handler = { type: instance.constructor as Type, method: instance[property] };
+    const own = [...interceptorsOn(handler.type), ...interceptorsOn(handler.method)];
+    const interceptors = await this.instantiate(own, provider.moduleRef());
+    return { handler, interceptors, body: (run: CronRun) => instance[property](run) };
   }
 
   private registryIn(app: Provider[], name: string): SchedulerRegistry {

@@ -9,6 +9,7 @@ import { DistributedLockService } from '../locks/distributed-lock.service.js';
 import { messageOf } from '../util/text.js';
 import { DeclaredJobs, metadataCarriers } from './declared-jobs.js';
 import { type JobDeclaration, jobDeclarations, jobsOf } from './decorators/exclusive-cron.decorator.js';
+import { type HandlerDeclaration, handlersOf } from './decorators/job-handler.decorator.js';
 import { type ElectionDeclaration, electionOf } from './decorators/leader-election.decorator.js';
 import { methodName } from './decorators/wrap-method.js';
 import { InterceptorChain } from './interceptor-chain.js';
@@ -58,7 +59,8 @@ export class Explorer implements OpenApp {
       const prototype: object | undefined = maker && Reflect.get(maker, 'prototype');
       if (!prototype || this.makersSeen.has(maker!)) continue;
       this.makersSeen.add(maker!);
-      if (!electionOf(maker) && jobsOf(Object.create(prototype)).length === 0) continue;
+      const sample = Object.create(prototype);
+      if (!electionOf(maker) && jobsOf(sample).length + handlersOf(sample).length === 0) continue;
       this.logger.error(
         `${prototype.constructor.name} has a job or a leader, but was loaded after the boot, so that will never run. Import its module from the start`,
       );
@@ -105,13 +107,19 @@ export class Explorer implements OpenApp {
       if (election && provider.isSingleton) this.candidates.set(instance as LeaderCandidate, election);
       else if (election) problems.add(`${instance.constructor.name} has @LeaderElection, ${NOT_A_SINGLETON}`);
 
-      for (const declaration of jobsOf(instance)) {
-        await this.addJob(provider, declaration, app).catch((error: unknown) =>
-          problems.add(messageOf(error)),
-        );
+      const note = (error: unknown) => problems.add(messageOf(error));
+      for (const declaration of jobsOf(instance)) await this.addJob(provider, declaration, app).catch(note);
+      for (const declaration of handlersOf(instance)) {
+        await this.addHandler(provider, declaration).catch(note);
       }
     }
     if (problems.size > 0) throw new LockConfigError(...problems);
+  }
+
+  private async addHandler(provider: Provider, declaration: HandlerDeclaration): Promise<void> {
+    const name = methodName(provider.instance!, declaration.property);
+    if (!provider.isSingleton) throw new Error(`${name} has @JobHandler, ${NOT_A_SINGLETON}`);
+    await this.jobs.addHandler(provider, declaration, name);
   }
 
   private async addJob(provider: Provider, declaration: JobDeclaration, app: Provider[]): Promise<void> {

@@ -1,7 +1,9 @@
 import type { SchedulerRegistry } from '@nestjs/schedule';
 import { CronJob, type CronTime } from 'cron';
-import { parseSchedule } from '../jobs/schedule/schedule.js';
-import type { JobLoop } from '../jobs/scheduler/job-loop.js';
+import { DateTime } from 'luxon';
+import { splitOffSpecialDays } from '../jobs/schedule/cron-matcher.js';
+import { normalizeCron, parseSchedule, type Schedule } from '../jobs/schedule/schedule.js';
+import type { DeclaredLoop } from '../jobs/scheduler/declared-loop.js';
 import type { JobScheduler } from '../jobs/scheduler/job-scheduler.js';
 import { atDeadline, type Clock, ignore } from '../util/clock.js';
 import { isCleared, type SchedulerMetadata } from './internals.js';
@@ -12,11 +14,23 @@ export class ExclusiveCronJob extends CronJob {
 
   constructor(
     { cronTime, timeZone, utcOffset }: NonNullable<SchedulerMetadata['cron']>,
-    private readonly loop: JobLoop,
+    private readonly loop: DeclaredLoop,
     private readonly scheduler: JobScheduler,
     private readonly trigger: () => Promise<void>,
   ) {
-    super(cronTime as string, ignore, null, false, timeZone, null, false, utcOffset as never);
+    super(
+      withoutSpecialDays(cronTime) as string,
+      ignore,
+      null,
+      false,
+      timeZone,
+      null,
+      false,
+      utcOffset as never,
+    );
+    if (withoutSpecialDays(cronTime) !== cronTime) {
+      answerFrom(loop.job.schedule, this.cronTime, cronTime as string);
+    }
   }
 
   override get isActive(): boolean {
@@ -56,6 +70,23 @@ export class ExclusiveCronJob extends CronJob {
   override fireOnTick(): Promise<void> {
     return this.trigger();
   }
+}
+
+/** `cron` refuses `L`, `W` and `#`. */
+function withoutSpecialDays(cronTime: unknown): unknown {
+  if (typeof cronTime !== 'string') return cronTime;
+  const expression = normalizeCron(cronTime);
+  const { plain } = splitOffSpecialDays(expression);
+  return plain === expression ? cronTime : plain;
+}
+
+/** Makes `nextDate` and `nextDates` true of an expression that `cron` cannot read. */
+function answerFrom(schedule: Schedule, time: CronTime, source: string): void {
+  time.source = source;
+  time.getNextDateFrom = (start) => {
+    const zone = start instanceof Date ? time.timeZone : start.zone;
+    return DateTime.fromMillis(schedule.next(Number(start)), { zone });
+  };
 }
 
 /** The registry holds an interval as a timer that users clear. This one never fires; the result tells whether they have. */

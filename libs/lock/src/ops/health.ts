@@ -3,6 +3,7 @@ import * as terminus from '@nestjs/terminus';
 import { ExclusiveJobsService } from '../jobs/exclusive-jobs.service.js';
 import { DistributedLockService } from '../locks/distributed-lock.service.js';
 import { messageOf } from '../util/text.js';
+import { reusedIfSlow } from './survey.js';
 
 const MAX_NAMED = 20;
 
@@ -23,6 +24,8 @@ function down(name: string, details: object): Result {
 /** List it in the providers of a module that imports `TerminusModule`. */
 @Injectable()
 export class LockHealthIndicator {
+  private readonly listAll = reusedIfSlow(() => this.jobs.list());
+
   constructor(
     @Inject(DistributedLockService) private readonly locks: DistributedLockService,
     @Inject(ExclusiveJobsService) private readonly jobs: ExclusiveJobsService,
@@ -38,7 +41,7 @@ export class LockHealthIndicator {
   async checkJobs(name = 'jobs', keys?: string[]): Promise<Result> {
     let statuses;
     try {
-      statuses = await this.jobs.list({ keys });
+      statuses = await (keys ? this.jobs.list({ keys }) : this.listAll());
     } catch (error) {
       return down(name, { error: (error as { code?: string }).code ?? messageOf(error) });
     }

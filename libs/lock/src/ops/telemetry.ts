@@ -13,9 +13,10 @@ import type { CronRun } from '../jobs/run/cron-run.js';
 import { isCausedBy } from '../jobs/run/ending.js';
 import { DistributedLockService } from '../locks/distributed-lock.service.js';
 import { messageOf } from '../util/text.js';
+import { reusedIfSlow } from './survey.js';
 
 const SCOPE = 'nestjs-exclusive-cron';
-/** Jobs past this many share one label. Lock keys are never labels. */
+/** Jobs past this many share one label, and so do the stored schedules of one handler. Lock keys are never labels. */
 const MAX_JOB_LABELS = 100;
 const OTHER = '(other)';
 const SECONDS = {
@@ -45,7 +46,8 @@ export class TelemetryModule implements OnModuleInit, OnApplicationShutdown {
     this.listening.unsubscribe();
   }
 
-  private label(key: string) {
+  private label({ key, handler }: { key: string; handler?: string }) {
+    if (handler !== undefined) return { 'job.key': `(${handler})` };
     if (this.labelled.size < MAX_JOB_LABELS) this.labelled.add(key);
     return { 'job.key': this.labelled.has(key) ? key : OTHER };
   }
@@ -80,7 +82,7 @@ export class TelemetryModule implements OnModuleInit, OnApplicationShutdown {
     this.listening.add(
       this.jobs.events.subscribe((event) => {
         if (event.status === 'rescheduled') return;
-        const job = this.label(event.key);
+        const job = this.label(event);
         if (event.status === 'started') {
           if (event.attempt === 1 && !event.manual) {
             lateness.record((Number(event.startedAt) - Number(event.scheduledAt)) / 1000, job);
@@ -127,15 +129,17 @@ export class TelemetryModule implements OnModuleInit, OnApplicationShutdown {
     });
     const gauges = [up, offset, overdue, nextTick, lastSuccess];
 
+    const listJobs = reusedIfSlow(() => this.jobs.list());
     const observe: Parameters<Meter['addBatchObservableCallback']>[0] = async (result) => {
       const { state, clockOffset } = this.locks.status();
       result.observe(up, Number(state === 'up'));
       result.observe(offset, clockOffset / 1000);
-      let others: number | undefined;
-      for (const job of await this.jobs.list().catch(() => [])) {
-        const label = this.label(job.key);
-        if (!this.labelled.has(job.key)) {
-          others = (others ?? 0) + Number(job.overdue);
+      const overdueInGroups = new Map<string, number>();
+      for (const job of await listJobs().catch(() => [])) {
+        const label = this.label(job);
+        const name = label['job.key'];
+        if (name !== job.key) {
+          overdueInGroups.set(name, (overdueInGroups.get(name) ?? 0) + Number(job.overdue));
           continue;
         }
         const succeeded =
@@ -146,7 +150,7 @@ export class TelemetryModule implements OnModuleInit, OnApplicationShutdown {
         if (job.nextTick) result.observe(nextTick, Number(job.nextTick) / 1000, label);
         if (succeeded) result.observe(lastSuccess, Number(succeeded) / 1000, label);
       }
-      if (others !== undefined) result.observe(overdue, others, { 'job.key': OTHER });
+      for (const [name, count] of overdueInGroups) result.observe(overdue, count, { 'job.key': name });
     };
     meter.addBatchObservableCallback(observe, gauges);
     this.listening.add(() => meter.removeBatchObservableCallback(observe, gauges));

@@ -40,8 +40,8 @@ export class LockTester {
 
   /** Moves to the job's next tick and gives how the attempt ended. With `resumeFrom`, an earlier attempt has left that checkpoint. */
   async fireTick(key: string, { resumeFrom }: { resumeFrom?: unknown } = {}): Promise<RunOutcome> {
-    const loop = this.loop(key);
     await this.letWorkFinish();
+    const loop = this.loop(key);
     const tick = loop.state.nextTick();
     if (tick === Infinity) {
       throw new LockConfigError(
@@ -95,7 +95,7 @@ export class LockTester {
     });
     return async () => {
       await repository.update((record) => record && { record: revised(record, { running: undefined }) });
-      await loop.wake();
+      await this.scheduler.changed(key);
       await this.letWorkFinish();
     };
   }
@@ -105,8 +105,8 @@ export class LockTester {
     const leases = this.leases.all.filter((lease) => [lease.key].flat().includes(key));
     if (!leases.length) throw new LockConfigError(`Nothing holds ${quote(key)}`);
     for (const lease of leases) lease.lose('taken');
-    const loop = this.scheduler.find(key);
-    await loop?.repository.update((record) => record && { record, ttl: 1 });
+    const job = this.scheduler.find(key) ?? this.scheduler.stored.catalog.jobs.get(key);
+    await job?.repository.update((record) => record && { record, ttl: 1 });
     await this.locks.forceRelease(key);
     await this.letWorkFinish();
   }
@@ -136,7 +136,8 @@ export class LockTester {
   }
 
   private loop(key: string) {
-    const loop = this.scheduler.find(key);
+    const stored = this.scheduler.stored.catalog.jobs.get(key);
+    const loop = this.scheduler.find(key) ?? (stored?.handler && stored.wakeUp());
     if (!loop) {
       throw new LockConfigError(`This app has no job ${quote(key)}; jobs are found by app.init()`);
     }

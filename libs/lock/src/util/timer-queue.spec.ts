@@ -1,7 +1,8 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { ManualClock } from '../testing/manual-clock.js';
-import { TimerEntry, TimerQueue } from './timer-queue.js';
+import { TimedEntry } from './time-buckets.js';
+import { TimerQueue } from './timer-queue.js';
 
 const item = fc.nat(5);
 const steps = fc.array(
@@ -24,7 +25,7 @@ test('each entry fires once, at the time it was last set to, and clearing all le
         () => clock.monotonic(),
         (due, now) => fired.push(...due.map((id) => [id, now])),
       );
-      const entries = Array.from({ length: 6 }, (_, id) => new TimerEntry(id));
+      const entries = Array.from({ length: 6 }, (_, id) => new TimedEntry(id));
       for (const step of program) {
         if ('set' in step) {
           expected.set(step.set, clock.monotonic() + step.after);

@@ -3,6 +3,11 @@ import { scheduleSpec } from '../record/record-codec.js';
 
 // What each instance stores about itself. docs/stores.md describes it.
 
+const handler = v.object({ name: v.string(), jitter: v.optional(v.number()) });
+
+/** A `@JobHandler` that an instance runs. */
+export type HandlerDeclaration = v.InferOutput<typeof handler>;
+
 /** Its countdown is the instance's lease, and its log says which jobs it has. */
 export const instanceRecord = v.object({
   id: v.string(),
@@ -10,6 +15,7 @@ export const instanceRecord = v.object({
   app: v.string(),
   environment: v.optional(v.string()),
   bootedAt: v.number(),
+  handlers: v.optional(v.array(handler)),
   /** The number of the log entry that lists all its jobs. */
   first: v.number(),
   /** The entries after `first`, up to this one, list changes. */

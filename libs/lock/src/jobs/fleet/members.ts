@@ -1,5 +1,7 @@
+import { belongsToProduction, type JobControl } from '../record/job-control.js';
+import type { JobRecord } from '../record/job-record.js';
 import { type Jitter, jitterOf } from '../schedule/timetable.js';
-import type { Declaration } from './instance-record.js';
+import type { Declaration, HandlerDeclaration } from './instance-record.js';
 
 /** An instance as the store knows it. */
 export interface Member {
@@ -12,6 +14,7 @@ export interface Member {
   /** What is left of its lease. At 0 it counts as dead. */
   expiresIn: number;
   jobs: ReadonlyMap<string, Declaration>;
+  handlers?: HandlerDeclaration[];
 }
 
 /** An instance that has a given job. */
@@ -27,12 +30,26 @@ export const isOutsideProduction = (environment?: string): boolean =>
 export function declarersOf(
   job: string,
   members: Member[],
-  { productionOnly }: { productionOnly: boolean },
+  control: JobControl,
+  record?: JobRecord,
 ): Declarer[] {
+  const productionOnly = belongsToProduction(control, record);
   return members
-    .filter(({ jobs, environment }) => jobs.has(job) && !(productionOnly && isOutsideProduction(environment)))
-    .map((member) => ({ ...member.jobs.get(job)!, member }))
+    .filter(({ environment }) => !(productionOnly && isOutsideProduction(environment)))
+    .flatMap((member) => {
+      const declaration = member.jobs.get(job) ?? declarationByHandler(member, control);
+      return declaration ? [{ ...declaration, member }] : [];
+    })
     .sort((a, b) => a.at - b.at);
+}
+
+export const handlerOn = ({ handlers }: Member, name: string): HandlerDeclaration | undefined =>
+  handlers?.find((handler) => handler.name === name);
+
+/** An instance has a stored schedule if it has its handler. */
+function declarationByHandler(member: Member, { stored, override }: JobControl): Declaration | undefined {
+  const handler = stored && handlerOn(member, stored.handler);
+  return handler && { schedule: override ?? stored.schedule, at: member.bootedAt, jitter: handler.jitter };
 }
 
 /** For a reader that does not have the job. If they differ, the longest counts. */

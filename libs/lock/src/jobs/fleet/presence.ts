@@ -9,7 +9,7 @@ import { ignore } from '../../util/clock.js';
 import { coalesce } from '../../util/coalesce.js';
 import { FLEET_CHANGED } from '../record/change-feed.js';
 import { JobRepositories } from '../record/job-repositories.js';
-import type { Declaration, InstanceRecord } from './instance-record.js';
+import type { Declaration, HandlerDeclaration, InstanceRecord } from './instance-record.js';
 import { OwnJobs } from './own-jobs.js';
 import { type Place, Roster } from './roster.js';
 
@@ -27,12 +27,15 @@ export class Presence {
   /** Unique to this boot. */
   readonly id = randomUUID();
   readonly roster: Roster;
+  /** How long after its death an instance can still seem alive. */
+  readonly ttl: number;
   /** Resolves once the store has all that was declared before the call. */
   readonly flush = coalesce(() => detached(() => this.write()));
   private readonly jobs = new OwnJobs();
   /** On the monotonic clock, as is `renewAt`. */
   private readonly bootedAt: number;
-  private readonly ttl: number;
+  private handlers?: HandlerDeclaration[];
+  private hasHandlerChanges = false;
   private phase: 'booting' | 'present' | 'left' = 'booting';
   private place?: Place;
   /** What the store last said that the record holds. */
@@ -40,8 +43,8 @@ export class Presence {
   /** The store's count of resets when all was last written. Unset while the store may lack any of it. */
   private wholeAt?: number;
   private renewAt = 0;
-  /** It has stopped running a job, and those that follow its schedule have not been told. */
-  private hasWithdrawn = false;
+  /** It has stopped running a job, or its handlers have changed, and the others have not been told. */
+  private hasNews = false;
 
   constructor(
     @Inject(StoreClient) private readonly store: StoreClient,
@@ -74,10 +77,18 @@ export class Presence {
 
   /** Unset, this instance no longer runs the job. `at` is on the monotonic clock. */
   declare(job: string, declaration: Declaration | undefined): void {
-    if (this.jobs.has(job) && (!declaration || declaration.disabled)) this.hasWithdrawn = true;
+    if (this.jobs.has(job) && (!declaration || declaration.disabled)) this.hasNews = true;
     else if (!declaration) return;
     if (!this.jobs.hasChanges) void this.tryFlush();
     this.jobs.set(job, declaration);
+  }
+
+  /** Unset, it runs none. Never rejects. */
+  declareHandlers(handlers: HandlerDeclaration[] | undefined): Promise<void> {
+    this.handlers = handlers;
+    this.hasHandlerChanges = true;
+    this.hasNews = true;
+    return this.tryFlush();
   }
 
   /** Never rejects. */
@@ -98,6 +109,10 @@ export class Presence {
       .catch(ignore);
   }
 
+  private get hasChanges(): boolean {
+    return this.jobs.hasChanges || this.hasHandlerChanges;
+  }
+
   private get isWhole(): boolean {
     return this.wholeAt === this.store.resets;
   }
@@ -113,7 +128,7 @@ export class Presence {
 
   private async write(): Promise<void> {
     if (!this.isPresent) return;
-    const { hasWithdrawn } = this;
+    const { hasNews } = this;
     try {
       const outage = this.store.outageOf(CHANGE_FEED_KEY);
       if (outage) throw outage;
@@ -123,15 +138,15 @@ export class Presence {
       this.wholeAt = undefined;
       throw error;
     }
-    if (!hasWithdrawn) return;
-    // More may have been withdrawn meanwhile.
-    this.hasWithdrawn = this.jobs.hasChanges;
+    if (!hasNews) return;
+    // There may be more by now.
+    this.hasNews = this.hasChanges;
     await this.repositories.changes.publish(FLEET_CHANGED);
   }
 
   /** False if the record is not as this instance left it, as when another took it for dead. */
   private async writeChanges(): Promise<boolean> {
-    if (this.jobs.hasChanges) return this.writeEntry('changes');
+    if (this.hasChanges) return this.writeEntry('changes');
     const renewal = this.dueRenewal();
     if (!renewal) return true;
     this.noteRenewal();
@@ -149,7 +164,8 @@ export class Presence {
   }
 
   private writeEntry(wanted: 'all' | 'changes'): Promise<boolean> {
-    const { id, jobs } = this;
+    const { id, jobs, handlers } = this;
+    this.hasHandlerChanges = false;
     const { instanceId: instance, appName: app, environment, clock } = this.settings;
     const clockOffset = this.store.timeOf(CHANGE_FEED_KEY).now() - clock.monotonic();
     const entry = jobs.takeEntry(wanted, clockOffset);
@@ -160,6 +176,7 @@ export class Presence {
       app,
       environment,
       bootedAt,
+      handlers,
       first: jobs.first,
       last: jobs.last,
     };

@@ -1,8 +1,9 @@
+import { instanceOf } from '../../locks/lease/owner.js';
 import { type JobRecord, openClaim, startOf } from '../record/job-record.js';
 import { claim } from './claim.js';
 import type { Situation, Wait } from './decide.js';
 import type { JobPolicy } from './job-options.js';
-import type { RecordUpdate } from './record-update.js';
+import { MAX_PENDING, type RecordUpdate } from './record-update.js';
 
 /** How long an instance that was not up for a tick leaves it to those that were, before calling it missed. */
 export const MISSED_AFTER = 3000;
@@ -46,8 +47,15 @@ export function decideTicks(
     isBusy && record.claim !== undefined && timetable.startOf(tick) <= startOf(record.claim);
   if (wasDueBeforeRun && policy.catchUp?.all) return { wakeAt: Infinity, hasBacklog: true };
 
+  const waitsItsTurn = isBusy ? wasDueBeforeRun && policy.handlerName !== undefined : situation.isFull;
+  if (waitsItsTurn && update.pending.length >= MAX_PENDING) return { wakeAt: Infinity };
+
   moveTo(tick);
   if (first < tick) update.skipAndAnnounce('missed', first, schedule.latest(first, tick - 1));
+  if (waitsItsTurn) {
+    const waiting = { tick, attempt: 1, at: timetable.startOf(tick), by: instanceOf(state.nextOwner) };
+    return update.set({ due: [...update.pending, waiting] });
+  }
   if (!isBusy) return claim(update, { tick, attempt: 1 }, situation);
   // After an outage, the run that seems to be in the way may have ended long ago, unreported.
   const isOverlap = wasUpForIt && !wasDueBeforeRun && !state.keepsTick;

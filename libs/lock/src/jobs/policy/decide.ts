@@ -30,6 +30,8 @@ export interface Situation {
   policy: JobPolicy;
   state: InstanceState;
   request?: DirectRequest;
+  /** The job's handler is running all that it may on this instance, so nothing is claimed. */
+  isFull?: boolean;
   /** Needed only if there is no record. */
   forgotten?: Forgotten;
 }
@@ -38,6 +40,8 @@ export interface Wait {
   wakeAt: number;
   /** Ticks are waiting for the current run to end. */
   hasBacklog?: boolean;
+  /** A run has been ready since this time, and only its handler's `concurrency` holds it up. */
+  needsRoomSince?: number;
 }
 
 const DIRECT_ATTEMPTS = {
@@ -83,13 +87,14 @@ export function decide(situation: Situation): RecordUpdate | Wait {
     ? []
     : update.pending.filter(({ manual, continues }) => manual || continues || !record.paused);
   const ready = allowed.find(({ at }) => at <= now);
-  if (ready) return claim(update.removePending(ready), ready, situation);
+  if (ready && !situation.isFull) return claim(update.removePending(ready), ready, situation);
 
   const onTicks = decideTicks(update, situation, { isBusy });
   if (onTicks instanceof RecordUpdate) return onTicks;
 
   if (!situation.record) return update;
-  return { ...onTicks, wakeAt: Math.min(onTicks.wakeAt, ...allowed.map(({ at }) => at)) };
+  const wakeAt = Math.min(onTicks.wakeAt, ...allowed.map(({ at }) => at).filter((at) => at > now));
+  return { ...onTicks, wakeAt, needsRoomSince: ready && (ready.at || ready.tick) };
 }
 
 function newRecord({ state, now, forgotten = { token: 0, tick: 0 } }: Situation): JobRecord {

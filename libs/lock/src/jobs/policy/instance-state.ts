@@ -26,6 +26,9 @@ export interface OfflineTicks {
 /** What only this instance knows of one job. Anyone may read it; only its own methods change it. */
 export type InstanceState = Readonly<State>;
 
+/** All that is worth keeping of a state that is at rest. */
+export type RestingState = Pick<State, 'handledUpTo' | 'inTouchSince' | 'standsBy'>;
+
 interface Identity {
   source: string;
   schedule: Schedule;
@@ -92,6 +95,12 @@ class State {
     return this.timetable.schedule;
   }
 
+  /** It has no run, and nothing to tell or ask the store. */
+  get isAtRest(): boolean {
+    const hasNews = this.reports.length > 0 || this.offline !== undefined;
+    return !this.currentRun && !hasNews && !this.keepsTick && !this.mustAskFleet;
+  }
+
   /** The latest tick that is due and not dealt with. */
   dueTick(now: number): number | undefined {
     return this.active ? this.timetable.latestDue(this.schedule.next(this.handledUpTo), now) : undefined;
@@ -110,6 +119,15 @@ class State {
     this.fleetChanged();
     const { date } = this.schedule;
     if (date !== undefined && date > upSince) this.handledUpTo = Math.min(this.handledUpTo, date - 1);
+  }
+
+  /** Starts where an earlier state of the same job came to rest. */
+  resume({ handledUpTo, inTouchSince, standsBy }: RestingState): void {
+    this.started = true;
+    this.mustAskFleet = false;
+    this.handledUpTo = handledUpTo;
+    this.inTouchSince = inTouchSince;
+    this.standsBy = standsBy;
   }
 
   stop(): void {

@@ -20,6 +20,11 @@ export interface JobOptions {
   jitter?: Duration;
 }
 
+export interface HandlerOptions extends JobOptions {
+  /** How many of its schedules one instance runs at once. The others wait their turn. Default 100. */
+  concurrency?: number;
+}
+
 const times = wholeNumber(0, 100);
 /** Reads the short form of an option as its long form. */
 const shortFor = (field: string) =>
@@ -44,7 +49,20 @@ const jobOptions = options({
   jitter: v.optional(v.union([v.literal(0), duration], DURATION_RULE)),
 });
 
-export type JobPolicy = v.InferOutput<typeof jobOptions> & { key: string; ttl: number; ttlWarning?: string };
+const handlerOptions = options({
+  ...jobOptions.entries,
+  concurrency: v.optional(wholeNumber(1, 10_000), 100),
+});
+
+export interface JobPolicy extends v.InferOutput<typeof jobOptions> {
+  key: string;
+  ttl: number;
+  ttlWarning?: string;
+  /** Set if the job is a stored schedule. */
+  handlerName?: string;
+}
+
+export type HandlerPolicy = Omit<JobPolicy, 'key'> & { handlerName: string; concurrency: number };
 
 export function parseJob(key: string, ttl: Duration, given: JobOptions = {}, owner: string): JobPolicy {
   const label = (setting: string) => `${setting} of ${owner}`;
@@ -53,5 +71,20 @@ export function parseJob(key: string, ttl: Duration, given: JobOptions = {}, own
     ttl: parseTtl(ttl, label('ttl')),
     ttlWarning: secondsWarning(ttl, owner),
     ...validate(jobOptions, given, label),
+  };
+}
+
+export function parseHandler(
+  name: string,
+  ttl: Duration,
+  given: HandlerOptions = {},
+  owner: string,
+): HandlerPolicy {
+  const label = (setting: string) => `${setting} of ${owner}`;
+  return {
+    handlerName: checkKey(name, label('name')),
+    ttl: parseTtl(ttl, label('ttl')),
+    ttlWarning: secondsWarning(ttl, owner),
+    ...validate(handlerOptions, given, label),
   };
 }

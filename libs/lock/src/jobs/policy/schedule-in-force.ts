@@ -1,5 +1,5 @@
 import { type Declarer, isAlive } from '../fleet/members.js';
-import type { JobControl } from '../record/job-control.js';
+import { givenSchedule, type JobControl } from '../record/job-control.js';
 import type { JobRecord, ScheduleChange } from '../record/job-record.js';
 import { type Schedule, scheduleOf } from '../schedule/schedule.js';
 import { type Jitter, Timetable } from '../schedule/timetable.js';
@@ -8,17 +8,18 @@ import { RecordUpdate } from './record-update.js';
 
 export interface InForce {
   schedule: Schedule;
-  /** Unset if it comes from `reschedule`. */
+  /** Unset if it comes from `reschedule` or `schedule`. */
   chosenBy?: Declarer;
 }
 
-/** The rule: an override, or else the schedule of the live instance that declared the job last. */
+/** The rule: an override, else a stored schedule, else that of the live instance that declared the job last. */
 export function scheduleInForce(
-  { override }: JobControl,
+  control: JobControl,
   declarers: Declarer[],
   countsAsAlive = ({ member }: Declarer) => isAlive(member),
 ): InForce | undefined {
-  if (override) return { schedule: scheduleOf(override) };
+  const given = givenSchedule(control);
+  if (given) return { schedule: scheduleOf(given) };
   const chosenBy = declarers.findLast((declarer) => !declarer.disabled && countsAsAlive(declarer));
   return chosenBy && { schedule: scheduleOf(chosenBy.schedule), chosenBy };
 }

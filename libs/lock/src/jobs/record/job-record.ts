@@ -56,6 +56,8 @@ export interface PendingRun extends Attempt {
   at: number;
   /** A tick that found the job running. A later one that has to wait takes its place. */
   queued?: true;
+  /** For a tick that waits for room in its handler: the instance that found none. */
+  by?: string;
 }
 
 export type RunEnd =
@@ -140,6 +142,8 @@ export interface JobRecord {
   progress?: Progress;
   /** The fleet has put `schedule` in force. Version 0.1.0 drops this when it writes its own. */
   agreed?: true;
+  /** For a stored schedule: the `version` that the fleet has been told of. 0 once it is unscheduled. */
+  version?: number;
 }
 
 /**

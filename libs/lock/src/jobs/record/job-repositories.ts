@@ -3,10 +3,9 @@ import { LOCK_SETTINGS, type Settings } from '../../config/settings.js';
 import { StoreClient } from '../../stores/client/store-client.js';
 import { ChangeFeed } from './change-feed.js';
 import { ForgottenJobs } from './forgotten-jobs.js';
+import { CONTROL } from './job-control.js';
 import { recordKey } from './job-record.js';
 import { JobRepository } from './job-repository.js';
-
-const PREFIX = recordKey('');
 
 /** The records of all the fleet's jobs, whether or not this instance runs them. */
 @Injectable()
@@ -27,11 +26,19 @@ export class JobRepositories {
     return new JobRepository(job, this.store, this, this.settings);
   }
 
-  async keys(): Promise<string[]> {
+  /** Of the jobs that start with `prefix`, sorted. */
+  async keys(prefix = ''): Promise<string[]> {
+    return (await this.jobsWith(recordKey(''), prefix)).sort();
+  }
+
+  /** The jobs that have a control record, which every stored schedule has. */
+  keysWithControl(): Promise<string[]> {
+    return this.jobsWith(`${CONTROL}:`, '');
+  }
+
+  private async jobsWith(kind: string, prefix: string): Promise<string[]> {
+    const start = kind + prefix;
     const names = await this.store.recordKeys();
-    return names
-      .filter((name) => name.startsWith(PREFIX))
-      .map((name) => name.slice(PREFIX.length))
-      .sort();
+    return names.filter((name) => name.startsWith(start)).map((name) => name.slice(kind.length));
   }
 }

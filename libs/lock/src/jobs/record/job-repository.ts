@@ -78,7 +78,16 @@ export class JobRepository {
   }
 
   get record(): JobRecord | undefined {
-    return this.seen.record;
+    const { seen } = this;
+    return (seen.record ??= seen.body === null ? undefined : JSON.parse(seen.body));
+  }
+
+  /** Saves memory by keeping only the text of what it has seen. */
+  compact(): void {
+    if (!this.operations.isIdle) return;
+    this.seen.record = undefined;
+    this.control.compact();
+    this.ownCheckpoints?.record.compact();
   }
 
   /** What was left of the open claim's lease when the store last answered. */
@@ -173,10 +182,9 @@ export class JobRepository {
     ]);
   }
 
-  /** For a job that has been forgotten. False if it had none. */
-  async deleteSideRecords(): Promise<boolean> {
-    const sideRecords = [this.control, this.checkpoints.record, this.failures];
-    return (await Promise.all(sideRecords.map((side) => side.delete()))).includes(true);
+  /** Deletes its checkpoints and the copies of its failures. False if it had neither. */
+  async deleteTracesOfRuns(): Promise<boolean> {
+    return (await Promise.all([this.checkpoints.record.delete(), this.failures.delete()])).includes(true);
   }
 
   /** Deletes the record only if it cannot be read, and says whether it did. */
@@ -220,7 +228,7 @@ export class JobRepository {
   }
 
   private get needsRestoring(): boolean {
-    return this.record !== undefined && this.seen.resets !== this.store.resetsOf(this.key);
+    return this.seen.body !== null && this.seen.resets !== this.store.resetsOf(this.key);
   }
 
   /** The stored text of the record last seen is kept, because another release may encode it differently. */

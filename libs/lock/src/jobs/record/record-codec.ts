@@ -35,6 +35,7 @@ const jobRecord = v.pipe(
     lastSuccess: v.nullish(v.object(attempt)),
     progress: v.optional(v.object({ done: v.number() })),
     agreed: flag,
+    version: v.optional(v.number()),
   }),
   v.check(({ running, claim }) => !running || claim !== undefined),
 );
@@ -63,6 +64,7 @@ const FIELD_ORDER: Record<keyof JobRecord, undefined> = {
   lastSuccess: undefined,
   progress: undefined,
   agreed: undefined,
+  version: undefined,
 };
 
 export const encodeRecord = (record: JobRecord): string =>

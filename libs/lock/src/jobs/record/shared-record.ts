@@ -12,10 +12,13 @@ const MAX_TRIES = 50;
 
 const logger = new Logger('ExclusiveCron');
 
+/** Gives the next value. What it adds to `log` is appended in the same write. */
+type Change<Value> = (value: Value, log: string[]) => Value;
+
 /** A small record that belongs to no one job. If it cannot be read it counts as empty, and the next write replaces it. */
 export class SharedRecord<Value extends object> {
   /** The changes of one turn are one write, so that they do not compete with each other. */
-  private readonly changes: Batcher<(value: Value) => Value, void>;
+  private readonly changes: Batcher<Change<Value>, void>;
   private reportedBody?: string;
 
   constructor(
@@ -26,6 +29,8 @@ export class SharedRecord<Value extends object> {
       schema: v.GenericSchema<Value>;
       empty: Value;
       duringGrace?: boolean;
+      /** How many entries its log keeps. */
+      keep?: number;
     },
   ) {
     this.changes = new Batcher(clock, (changes) => this.write(changes));
@@ -35,19 +40,20 @@ export class SharedRecord<Value extends object> {
     return this.decode((await this.store.read(this.format.key)).body);
   }
 
-  update(change: (value: Value) => Value): Promise<void> {
+  update(change: Change<Value>): Promise<void> {
     return this.changes.add(change);
   }
 
-  private async write(changes: ((value: Value) => Value)[]): Promise<void[]> {
-    const { key, duringGrace } = this.format;
+  private async write(changes: Change<Value>[]): Promise<void[]> {
+    const { key, duringGrace, keep = 1 } = this.format;
     let expected: string | null = null;
     for (let tries = 0; tries < MAX_TRIES; tries++) {
       const before = this.decode(expected);
+      const log: string[] = [];
       const next = JSON.stringify(
-        changes.reduce((value, change) => ({ ...value, ...change(value) }), before),
+        changes.reduce((value, change) => ({ ...value, ...change(value, log) }), before),
       );
-      const request: SwapRequest = { key, expected, next, log: [], keep: 1 };
+      const request: SwapRequest = { key, expected, next, log, keep };
       const { swapped, body } = await (duringGrace
         ? this.store.swapDuringGrace(request)
         : this.store.swap(request));

@@ -29,8 +29,7 @@ export async function deleteRecord(store: StoreClient, key: string): Promise<boo
  * them. It remembers what it saw last, and restores that if the store is reset.
  */
 export class SideRecord<Value extends { rev: number }> {
-  /** As last seen. */
-  value: Value;
+  private decoded?: Value;
   private body: string | null = null;
   /** How many resets were known when it was seen. */
   private resets = 0;
@@ -40,8 +39,11 @@ export class SideRecord<Value extends { rev: number }> {
     private readonly job: string,
     private readonly store: StoreClient,
     private readonly format: SideFormat<Value>,
-  ) {
-    this.value = format.empty;
+  ) {}
+
+  /** As last seen. */
+  get value(): Value {
+    return (this.decoded ??= this.body === null ? this.format.empty : (JSON.parse(this.body) as Value));
   }
 
   get key(): string {
@@ -76,6 +78,16 @@ export class SideRecord<Value extends { rev: number }> {
       this.adopt(null);
       return existed;
     });
+  }
+
+  /** Leaves it if it has been written since it was last seen. */
+  deleteIfUnchanged(): Promise<void> {
+    return this.serialized(async () => this.adopt((await this.swap(this.body, null)).body));
+  }
+
+  /** Saves memory by keeping only the text. */
+  compact(): void {
+    this.decoded = undefined;
   }
 
   restore(): Promise<void> {
@@ -114,7 +126,7 @@ export class SideRecord<Value extends { rev: number }> {
   }
 
   private remember(body: string | null, resets: number): void {
-    if (body !== this.body) this.value = this.decode(body);
+    if (body !== this.body) this.decoded = this.decode(body);
     this.body = body;
     this.resets = resets;
   }

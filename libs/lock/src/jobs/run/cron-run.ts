@@ -1,4 +1,5 @@
 import { Logger } from '@nestjs/common';
+import { checkJson } from '../../config/rules.js';
 import { JobCancelledError, JobStoppingError, LockConfigError, LockLostError } from '../../errors.js';
 import type { Holding } from '../../locks/lock-handle.js';
 import { AsyncContext } from '../../util/async-context.js';
@@ -14,8 +15,10 @@ const logger = new Logger('ExclusiveCron');
 /** What was given to `checkpoint`, after a trip through JSON. */
 export type Checkpoint = ReturnType<typeof JSON.parse>;
 
-export interface CronRun extends Holding {
+export interface CronRun<Data = unknown> extends Holding {
   readonly key: string;
+  /** What `schedule` was given, after a trip through JSON. Undefined in a job that is not a stored schedule. */
+  readonly data: Data;
   /** The tick, the same on every instance. For a manual run, its start. */
   readonly scheduledAt: Date;
   /** From 1. */
@@ -72,6 +75,7 @@ export class Run implements CronRun {
 
   declare readonly signal: AbortSignal;
   declare readonly stopping: AbortSignal;
+  readonly data: unknown;
   readonly scheduledAt: Date;
   readonly attempt: number;
   readonly fencingToken: number;
@@ -86,7 +90,9 @@ export class Run implements CronRun {
     { tick, attempt }: { tick: number; attempt: number },
     { resumeFrom, lastSuccess }: Resumption,
     controls: RunControls,
+    data?: string,
   ) {
+    this.data = decode(data);
     this.scheduledAt = new Date(tick);
     this.attempt = attempt;
     this.fencingToken = controls.fencingToken;
@@ -126,21 +132,8 @@ export class Run implements CronRun {
 
 const decode = (state?: string): Checkpoint => (state === undefined ? undefined : JSON.parse(state));
 
-export function encodeCheckpoint(state: unknown, key: string): string {
-  const refusal = (cause: string) => new LockConfigError(`The checkpoint of job ${quote(key)} ${cause}`);
-  let text: string | undefined;
-  try {
-    text = JSON.stringify(state);
-  } catch (error) {
-    throw refusal(`is not JSON: ${messageOf(error).split('\n')[0]}`);
-  }
-  if (text === undefined) throw refusal(`is not JSON: it is ${typeof state}`);
-  const size = Buffer.byteLength(text);
-  if (size > MAX_CHECKPOINT_BYTES) {
-    throw refusal(`is ${size} bytes, and the limit is ${MAX_CHECKPOINT_BYTES}`);
-  }
-  return text;
-}
+export const encodeCheckpoint = (state: unknown, key: string): string =>
+  checkJson(state, MAX_CHECKPOINT_BYTES, `The checkpoint of job ${quote(key)}`);
 
 /** A database driver gives a count as text or as a bigint. */
 function amount(value: unknown, name: string): number {

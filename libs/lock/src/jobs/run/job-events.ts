@@ -11,6 +11,9 @@ import { type JobEvent, type NotRun, outcomeOf, type Ran } from './run-outcome.j
 /** Says what happens to jobs: in `events`, and where it went wrong, in the log. Skips are logged by the interceptor. */
 @Injectable()
 export class JobEvents {
+  /** The handler of a job that is a stored schedule. */
+  handlerOf?: (key: string) => string | undefined;
+  private readonly handlersStandingBy = new Set<string>();
   private readonly channel = new EventChannel<JobEvent>();
   private readonly logger = new Logger('ExclusiveCron');
 
@@ -20,7 +23,7 @@ export class JobEvents {
 
   started(run: JobRun): void {
     if (!this.channel.observed) return;
-    this.channel.next({ ...run.info, status: 'started', fencingToken: run.run.fencingToken });
+    this.emit({ ...run.info, status: 'started', fencingToken: run.run.fencingToken });
   }
 
   ended(ran: Ran): void {
@@ -32,11 +35,11 @@ export class JobEvents {
       else this.logger.error(status === 'failed' ? line : `${line}; its effect is unknown`);
     }
     if (status === 'failed') this.logError(ran.error);
-    this.channel.next(ran);
+    this.emit(ran);
   }
 
   notRun(outcome: NotRun): void {
-    this.channel.next(outcome);
+    this.emit(outcome);
   }
 
   /** What a write to the record brought to light: another's crash, missed ticks, a queued tick that was replaced, or a new schedule. */
@@ -47,12 +50,12 @@ export class JobEvents {
     const [from, to] = [scheduledAt.toISOString(), until.toISOString()];
     if (entry.outcome === 'overlap') {
       this.logger.warn(`Job ${quote(key)} dropped queued tick ${from}: a later tick took its place`);
-      return this.channel.next({ status: 'skipped', reason: 'overlap', key, scheduledAt });
+      return this.emit({ status: 'skipped', reason: 'overlap', key, scheduledAt });
     }
     const ticks = from === to ? `tick ${from}` : `ticks ${from} to ${to}`;
     const cause = entry.deadHolder ? diedHolding(entry.deadHolder) : 'no instance could run it in time';
     this.logger.warn(`Job ${quote(key)} missed ${ticks}: ${cause}`);
-    this.channel.next({ status: 'missed', key, scheduledAt, until });
+    this.emit({ status: 'missed', key, scheduledAt, until });
   }
 
   /** A record that cannot be read, or a bug. */
@@ -66,7 +69,7 @@ export class JobEvents {
     );
   }
 
-  /** `chosenBy` is the instance whose schedule is in force. Unset, it comes from `reschedule`. */
+  /** `chosenBy` is the instance whose schedule is in force. Unset, it comes from `reschedule` or `schedule`. */
   followsOther(
     key: string,
     { inForce, declared }: { inForce: Schedule; declared: Schedule },
@@ -74,14 +77,23 @@ export class JobEvents {
   ): void {
     const origin = chosenBy
       ? `from ${quote(chosenBy)}, which booted or called setTime later`
-      : 'set with reschedule';
+      : 'set with reschedule or schedule';
     this.logger.warn(
       `Job ${quote(key)} follows the fleet's schedule, ${inForce.toString()}, ${origin}. This instance's own is ${declared.toString()}`,
     );
   }
 
-  standsBy(error: Error): void {
+  /** Once for all the schedules of a handler. */
+  standsBy(error: Error, handler?: string): void {
+    if (handler && this.handlersStandingBy.has(handler)) return;
+    if (handler) this.handlersStandingBy.add(handler);
     this.logger.error(error.message);
+  }
+
+  private emit(event: JobEvent): void {
+    if (!this.channel.observed) return;
+    const handler = this.handlerOf?.(event.key);
+    this.channel.next(handler ? { ...event, handler } : event);
   }
 
   private rescheduled(key: string, { tick, from, to, dropped }: ScheduleChange): void {
@@ -93,7 +105,7 @@ export class JobEvents {
         next === Infinity ? 'there is no next tick' : `the next tick is ${new Date(next).toISOString()}`;
       this.logger.warn(`${line}: tick ${new Date(dropped).toISOString()} will not run, and ${instead}`);
     }
-    this.channel.next({ status: 'rescheduled', key, scheduledAt: new Date(tick), schedule: to });
+    this.emit({ status: 'rescheduled', key, scheduledAt: new Date(tick), schedule: to });
   }
 
   /** The object itself where possible, as @nestjs/schedule logs it. Any of its fields may throw when it is read. */

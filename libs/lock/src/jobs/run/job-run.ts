@@ -28,6 +28,8 @@ export interface RunStart {
   askedAt: number;
   /** False if the store is down and never saw the claim. */
   guarded: boolean;
+  /** A stored schedule's data, as JSON text. */
+  data?: string;
 }
 
 export interface RunResult {
@@ -82,7 +84,7 @@ export class JobRun implements RunContext, RunControls {
     );
     const resumption = resumptionOf(claim, around.repository);
     if (resumption.resumeFrom !== undefined) this.checkpointed = true;
-    this.run = new Run(key, claim, resumption, this);
+    this.run = new Run(key, claim, resumption, this, start.data);
   }
 
   get info(): RunInfo {

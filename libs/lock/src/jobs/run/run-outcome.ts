@@ -11,6 +11,8 @@ export type SkipReason = SkipCause | 'claimed' | 'superseded' | 'key-clash' | 'f
 interface Tick {
   key: string;
   scheduledAt: Date;
+  /** In `events`, for a stored schedule. */
+  handler?: string;
 }
 
 export interface RunInfo extends Tick {

@@ -1,20 +1,24 @@
-import { CronTime } from 'cron';
-import { DateTime, type Zone } from 'luxon';
+import type { Zone } from 'luxon';
 import { parseDuration } from '../../config/duration.js';
 import { LockConfigError } from '../../errors.js';
+import { memoize } from '../../util/memoize.js';
 import { messageOf, quote } from '../../util/text.js';
+import { CronMatcher } from './cron-matcher.js';
 import { readZone, zoneName } from './zone.js';
 
 const HOUR = 3_600_000;
-/** Dates and weekdays repeat every 400 years. */
-const CALENDAR_CYCLE = 146_097 * 24 * HOUR;
 
 /** How a schedule is stored: enough for any instance, or the command line, to work out its ticks. */
 export type ScheduleSpec = { cron: string; zone: string } | { every: number } | { at: number };
 
+export function isSameSchedule(spec: ScheduleSpec, other: ScheduleSpec): boolean {
+  for (const field in spec) if (Reflect.get(spec, field) !== Reflect.get(other, field)) return false;
+  return true;
+}
+
 /** A set of instants, the same on every instance whenever it booted. */
 export abstract class Schedule {
-  /** Jobs that share a schedule ask the same questions, and a cron answer costs a fifth of a millisecond. */
+  /** Jobs that share a schedule ask the same questions, and a cron answer takes many microseconds. */
   private readonly answers = new Map<number, number>();
 
   constructor(readonly spec: ScheduleSpec) {}
@@ -25,10 +29,7 @@ export abstract class Schedule {
   }
 
   is(other: ScheduleSpec): boolean {
-    for (const field in this.spec) {
-      if (Reflect.get(this.spec, field) !== Reflect.get(other, field)) return false;
-    }
-    return true;
+    return isSameSchedule(this.spec, other);
   }
 
   /** For the log. */
@@ -78,22 +79,18 @@ class GridSchedule extends Schedule {
 }
 
 /**
- * `cron` matches wall-clock times; which instant each one is, is settled here, because `cron`'s answer around a
- * daylight-saving change depends on when it is asked.
+ * Says which instant each matching wall-clock time is. The libraries' answers around a daylight-saving change depend on
+ * when they are asked. A fixed time runs once on the night that an hour repeats, and also on the night that one is skipped.
  */
 class CronSchedule extends Schedule {
-  private readonly matcher: CronTime;
+  private readonly matcher: CronMatcher;
   private readonly zone: Zone;
-  /** Names its hours, so it runs once on the night that an hour repeats and also on the night that one is skipped. */
-  private readonly fixedTime: boolean;
 
   constructor(spec: { cron: string; zone: string }) {
     super(spec);
-    this.matcher = new CronTime(spec.cron, 'UTC');
+    this.matcher = new CronMatcher(spec.cron);
     this.zone = readZone(spec.zone);
     if (!this.zone.isValid) throw new Error(`unknown time zone ${quote(spec.zone)}`);
-    this.fixedTime =
-      new Set(this.matcher.toJSON()[2].split(',')).size < 24 && this.matcher.toJSON()[2] !== '*';
   }
 
   protected override roundDown(time: number): number {
@@ -101,14 +98,16 @@ class CronSchedule extends Schedule {
   }
 
   protected compute(after: number): number {
+    const { isFixedTime } = this.matcher;
     let from = after;
     let offset = this.offsetAt(from);
     for (;;) {
-      const tick = this.nextMatch(from + offset) - offset;
+      const tick = this.matcher.next(from + offset) - offset;
+      if (tick === Infinity) return tick;
       if (this.offsetAt(tick) !== offset) {
         const change = this.changeBetween(from, tick, offset);
         const skipped = this.offsetAt(change) - offset;
-        if (this.fixedTime && tick < change + skipped) return change;
+        if (isFixedTime && tick < change + skipped) return change;
         [from, offset] = [change - 1000, offset + skipped];
         continue;
       }
@@ -116,18 +115,9 @@ class CronSchedule extends Schedule {
       if (repeat <= 0 || this.offsetAt(tick - repeat) === offset) return tick;
       // The clock shows this time for the second time.
       if (tick - repeat > after) return tick - repeat;
-      if (!this.fixedTime) return tick;
+      if (!isFixedTime) return tick;
       from = tick;
     }
-  }
-
-  /** `cron` gives up 8 years past this machine's clock, which may be wrong by more, so it is asked about the past. */
-  private nextMatch(wallTime: number): number {
-    const shift = wallTime > Date.now() + 24 * HOUR ? CALENDAR_CYCLE : 0;
-    return (
-      this.matcher.getNextDateFrom(DateTime.fromMillis(wallTime - shift, { zone: 'UTC' }), 'UTC').toMillis() +
-      shift
-    );
   }
 
   private offsetAt(time: number): number {
@@ -144,18 +134,14 @@ class CronSchedule extends Schedule {
   }
 }
 
-const shared = new Map<string, Schedule>();
+const sharedSchedule = memoize(1000, (text): Schedule => {
+  const spec: ScheduleSpec = JSON.parse(text);
+  return 'cron' in spec ? new CronSchedule(spec) : new GridSchedule(spec);
+});
 
-export function scheduleOf(spec: ScheduleSpec): Schedule {
-  const id = JSON.stringify(spec);
-  let schedule = shared.get(id);
-  if (!schedule) {
-    if (shared.size >= 20_000) shared.clear();
-    schedule = 'cron' in spec ? new CronSchedule(spec) : new GridSchedule(spec);
-    shared.set(id, schedule);
-  }
-  return schedule;
-}
+export const scheduleOf = (spec: ScheduleSpec): Schedule => sharedSchedule(JSON.stringify(spec));
+
+export const normalizeCron = (cron: string): string => cron.trim().toLowerCase().replace(/\s+/g, ' ');
 
 export interface ScheduleSource {
   cron?: unknown;
@@ -172,9 +158,8 @@ export function parseSchedule({ cron, timeZone, utcOffset, every }: ScheduleSour
       return scheduleOf({ at: Number(cron) });
     }
     const zone = zoneName(timeZone, utcOffset);
-    const schedule = scheduleOf({ cron: cron.trim().toLowerCase().replace(/\s+/g, ' '), zone });
-    // `cron` finds out only here that a date such as 30 February never comes.
-    schedule.next(Date.now());
+    const schedule = scheduleOf({ cron: normalizeCron(cron), zone });
+    if (schedule.next(Date.now()) === Infinity) throw new Error('that day never comes');
     return schedule;
   } catch (error) {
     throw new LockConfigError(

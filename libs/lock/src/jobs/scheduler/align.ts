@@ -5,6 +5,8 @@ import { putInForce } from '../fleet/put-in-force.js';
 import { decideSchedule } from '../policy/decide-schedule.js';
 import { belongsToProduction } from '../record/job-control.js';
 import { type JobRecord, revised } from '../record/job-record.js';
+import { type Schedule, scheduleOf } from '../schedule/schedule.js';
+import { applyStored, isApplied } from '../stored/apply-stored.js';
 import type { Reconciling } from './reconcile.js';
 
 // Before an instance acts on a job's record, it settles two things with the fleet: whether the job is its to run, and
@@ -17,7 +19,7 @@ export const productionsJobError = (key: string, environment?: string): LockConf
 
 export function mustAlign(
   record: JobRecord | undefined,
-  { state, request }: Reconciling,
+  { state, request, policy, repository }: Reconciling,
   now: number,
 ): boolean {
   // A claim that has ended is freed first, whatever else is wrong.
@@ -26,28 +28,39 @@ export function mustAlign(
   const mayBelongToProduction = state.standsBy || record?.production !== false;
   if (mayWrite && isOutsideProduction(state.environment) && mayBelongToProduction) return true;
   if (!state.started) return false;
+  if (policy.handlerName !== undefined && record) {
+    const mustTakeOn = state.environment === 'production' && !record.production;
+    if (mustTakeOn || !isApplied(repository.control.value, record)) return true;
+  }
   const isAnswerStale = state.mustAskFleet || now >= (state.followsOtherUntil ?? Infinity);
   return !record || isAnswerStale || !state.schedule.is(record.schedule);
 }
 
 /** Works on the record as it was just read. False if another write got in first. */
 export async function align(job: Reconciling): Promise<boolean> {
-  const { repository, state } = job;
+  const { repository, state, policy } = job;
   state.askingFleet();
   // After the record, because an override and the mark of production are written here before they are there.
-  await repository.control.read();
+  const { stored } = await repository.control.read();
+  const isStored = policy.handlerName !== undefined;
+  if (isStored && stored?.handler !== policy.handlerName) {
+    // It has been unscheduled, or given to another handler.
+    state.stop();
+    return true;
+  }
+  const alignSchedule = isStored ? alignStoredSchedule : alignDeclaredSchedule;
   const isAligned = (await alignEnvironment(job)) && (!state.active || (await alignSchedule(job)));
   if (!isAligned) state.fleetChanged();
   return isAligned;
 }
 
-async function alignEnvironment({ repository, state, services }: Reconciling): Promise<boolean> {
+async function alignEnvironment({ repository, state, policy, services }: Reconciling): Promise<boolean> {
   const { record, control } = repository;
   if (isOutsideProduction(state.environment)) {
     const mustStandBy = belongsToProduction(control.value, record);
     if (mustStandBy && !state.standsBy) {
       state.standBy();
-      services.events.standsBy(productionsJobError(repository.job, state.environment));
+      services.events.standsBy(productionsJobError(repository.job, state.environment), policy.handlerName);
     }
     if (!mustStandBy && state.standsBy) state.stopStandingBy(repository.time.now());
     return true;
@@ -59,7 +72,19 @@ async function alignEnvironment({ repository, state, services }: Reconciling): P
   return repository.write(record, { record: revised(record, { production: true }) });
 }
 
-async function alignSchedule(job: Reconciling): Promise<boolean> {
+async function alignStoredSchedule(job: Reconciling): Promise<boolean> {
+  const { repository, state, services } = job;
+  if (!(await applyStored(repository, services))) return false;
+  const { schedule } = repository.record!;
+  if (!state.schedule.is(schedule)) follow(job, scheduleOf(schedule));
+  return true;
+}
+
+function follow({ repository, state }: Reconciling, schedule: Schedule, now = repository.time.now()): void {
+  state.follow(schedule, Math.min(now, Math.max(state.handledUpTo, repository.record?.since ?? now)));
+}
+
+async function alignDeclaredSchedule(job: Reconciling): Promise<boolean> {
   const { repository, state, services } = job;
   const { record, control } = repository;
   // An instance that agrees with the record leaves it to those that do not.
@@ -72,7 +97,7 @@ async function alignSchedule(job: Reconciling): Promise<boolean> {
 
   if (change && !(await putInForce(repository, change, services))) return false;
   if (!schedule.is(state.schedule.spec)) {
-    state.follow(schedule, Math.min(now, Math.max(state.handledUpTo, repository.record?.since ?? now)));
+    follow(job, schedule, now);
     if (!schedule.is(state.declared.spec)) {
       const schedules = { inForce: schedule, declared: state.declared };
       services.events.followsOther(repository.job, schedules, chosenBy?.member.instance);
@@ -85,6 +110,5 @@ async function alignSchedule(job: Reconciling): Promise<boolean> {
 async function readDeclarers({ repository, services: { fleet } }: Reconciling): Promise<Declarer[]> {
   // First, or those that find this instance's schedule in the record would not find the instance.
   await fleet.presence.flush();
-  const productionOnly = belongsToProduction(repository.control.value, repository.record);
-  return declarersOf(repository.job, await fleet.members(), { productionOnly });
+  return declarersOf(repository.job, await fleet.members(), repository.control.value, repository.record);
 }

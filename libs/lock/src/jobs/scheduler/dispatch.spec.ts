@@ -1,7 +1,7 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { ManualClock } from '../../testing/manual-clock.js';
-import { TimerEntry } from '../../util/timer-queue.js';
+import { TimedEntry } from '../../util/time-buckets.js';
 import { Dispatcher, inAskingOrder } from './dispatch.js';
 
 test('every due job is woken once: own ones from the earliest, then new ones, then others’ from the latest', () => {
@@ -30,7 +30,7 @@ test.each([
     const dispatcher = new Dispatcher({ now: () => clock.monotonic() }, clock);
     const woken = [];
     for (let id = 0; id < 1000; id++) {
-      dispatcher.set(new TimerEntry({ wake: () => woken.push(id) && answer() }), clock.monotonic() + 10);
+      dispatcher.set(new TimedEntry({ wake: () => woken.push(id) && answer() }), clock.monotonic() + 10);
     }
     await clock.advance(10);
     expect(woken).toHaveLength(atOnce);

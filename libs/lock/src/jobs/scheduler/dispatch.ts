@@ -15,24 +15,27 @@ export interface Wakeable {
   wake(): Promise<void>;
 }
 
-/** Wakes jobs at a time on the store's clock. */
-export class Dispatcher extends TimerQueue<Wakeable> {
+/** Timers on the store's clock. */
+export class StoreTimers<Item> extends TimerQueue<Item> {
   private drift = 0;
-
-  constructor(time: Pick<StoreClock, 'now'>, clock: Clock) {
-    super(
-      clock,
-      () => time.now(),
-      (due) => wakeInSlices(clock, inAskingOrder(due)),
-    );
-  }
 
   /** A timer set before the estimate moved forward would be late. One that is early just sets itself again. */
   clockMoved(step: number): void {
     this.drift += step;
     if (Math.abs(this.drift) < TOLERATED_DRIFT) return;
     this.drift = 0;
-    this.restartTimers();
+    this.restartTimer();
+  }
+}
+
+/** Wakes the jobs in this instance's code. */
+export class Dispatcher extends StoreTimers<Wakeable> {
+  constructor(time: Pick<StoreClock, 'now'>, clock: Clock) {
+    super(
+      clock,
+      () => time.now(),
+      (due) => wakeInSlices(clock, inAskingOrder(due)),
+    );
   }
 }
 

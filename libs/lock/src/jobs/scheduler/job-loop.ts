@@ -7,25 +7,22 @@ import { detached } from '../../util/async-context.js';
 import type { InFlight } from '../../util/in-flight.js';
 import { SerialQueue } from '../../util/serial-queue.js';
 import { messageOf } from '../../util/text.js';
-import { TimerEntry } from '../../util/timer-queue.js';
 import type { Fleet } from '../fleet/fleet.js';
 import type { Job, JobBody } from '../job.js';
-import type { DirectRequest } from '../policy/decide.js';
+import type { DirectRequest, Wait } from '../policy/decide.js';
 import { decideOffline } from '../policy/decide-offline.js';
 import { explainSkip } from '../policy/explain-skip.js';
 import { type InstanceState, newInstanceState } from '../policy/instance-state.js';
 import type { ChangeFeed } from '../record/change-feed.js';
-import { type Attempt, startOf } from '../record/job-record.js';
+import type { Attempt } from '../record/job-record.js';
 import type { JobRepository } from '../record/job-repository.js';
 import type { JobEvents } from '../run/job-events.js';
 import type { JobRun, RunStart } from '../run/job-run.js';
 import type { RunInterceptors } from '../run/run-interceptors.js';
 import type { NotRun } from '../run/run-outcome.js';
-import type { Schedule } from '../schedule/schedule.js';
 import { jitterOf } from '../schedule/timetable.js';
 import { productionsJobError } from './align.js';
-import type { Dispatcher, Wakeable } from './dispatch.js';
-import { reconcile } from './reconcile.js';
+import { dataOf, reconcile } from './reconcile.js';
 import { resultOf, type Runner } from './runner.js';
 
 /** What all the loops of an instance share. */
@@ -43,16 +40,20 @@ export interface LoopServices {
   stalled: Set<JobLoop>;
 }
 
-/** One job on this instance. Each time that it wakes it makes a pass: reconcile the record, then run or skip. */
-export class JobLoop implements Wakeable {
+const NO_WAIT: Wait = { wakeAt: Infinity };
+
+/**
+ * One job on this instance. Each time that it wakes it makes a pass: reconcile the record, then run or skip.
+ * When it wakes is up to `DeclaredLoop` for a job in the code, and to `StoredJob` for a stored schedule.
+ */
+export abstract class JobLoop {
   readonly state: InstanceState;
+  /** What the last pass ended in waiting for, besides the next tick. */
+  wait = NO_WAIT;
+  /** Passes that have not ended. */
+  protected passCount = 0;
   private readonly passes = new SerialQueue();
   private queuedPass?: Promise<void>;
-  private readonly timer = new TimerEntry<Wakeable>(this);
-  /** When the record next needs a look, ticks aside. */
-  private wakeAt = Infinity;
-  /** When this instance got its schedule, on the monotonic clock. */
-  private declaredAt: number;
   private currentRun?: JobRun;
   private loggedError?: string;
   private hasReportedClash = false;
@@ -60,11 +61,9 @@ export class JobLoop implements Wakeable {
   constructor(
     readonly job: Job,
     readonly repository: JobRepository,
-    private readonly dispatcher: Dispatcher,
-    private readonly services: LoopServices,
+    protected readonly services: LoopServices,
   ) {
-    const { appName, instanceId, environment, clock } = services.settings;
-    this.declaredAt = clock.monotonic();
+    const { appName, instanceId, environment } = services.settings;
     this.state = newInstanceState({
       source: `${appName}/${job.name}`,
       schedule: job.schedule,
@@ -72,39 +71,6 @@ export class JobLoop implements Wakeable {
       environment,
       newOwner: () => newOwner(instanceId),
     });
-  }
-
-  get lastClaim(): Wakeable['lastClaim'] {
-    const claim = this.repository.record?.claim;
-    return claim && { startedAt: startOf(claim), ranHere: claim.token === this.state.lastToken };
-  }
-
-  /** `bootTime` is how long the process has been booting, for a job that starts with it. */
-  start(bootTime = 0): Promise<void> {
-    const { state, job } = this;
-    if (!state.started) {
-      state.start(this.now(), this.now() - bootTime);
-      this.tellFleet();
-      const { date } = state.schedule;
-      if (date !== undefined && state.nextTick() === Infinity) {
-        this.services.events.datePassed(job.policy.key, date);
-      }
-    }
-    return this.wake();
-  }
-
-  stop(): void {
-    this.state.stop();
-    this.dispatcher.clear(this.timer);
-    this.tellFleet();
-  }
-
-  /** Gives this instance another schedule, which comes into force as that of a new instance would. */
-  declare(schedule: Schedule): void {
-    this.state.declare(schedule);
-    this.declaredAt = this.services.settings.clock.monotonic();
-    this.tellFleet();
-    if (this.state.active) void this.wake();
   }
 
   /** Someone has changed the job by hand, or an instance has left. */
@@ -121,7 +87,7 @@ export class JobLoop implements Wakeable {
   /** Resolves once a pass that began after this call has ended. Never rejects. */
   wake(): Promise<void> {
     // Detached, or a job that is triggered inside `withLock` would share that lock.
-    this.queuedPass ??= detached(() => this.enqueue(() => this.pass()).catch((error) => this.onBug(error)));
+    this.queuedPass ??= detached(() => this.enqueue(() => this.onWake()).catch((error) => this.onBug(error)));
     return this.queuedPass;
   }
 
@@ -136,15 +102,18 @@ export class JobLoop implements Wakeable {
     return this.enqueue(() => this.passFor(request));
   }
 
-  private tellFleet(): void {
-    const { job, state } = this;
-    const declaration = { schedule: state.declared.spec, at: this.declaredAt, jitter: job.policy.jitter };
-    const { presence } = this.services.fleet;
-    if (state.started) presence.declare(job.policy.key, declaration);
-    else presence.declare(job.policy.key, job.disabled ? { ...declaration, disabled: true } : undefined);
+  /** Sets the timer for the next pass. */
+  protected abstract passEnded(): void;
+
+  /** The pass that `wake` asks for. */
+  protected abstract passOnWake(): Promise<unknown>;
+
+  /** Another instance has probably dealt with the tick, so the record is read before anything is tried. */
+  protected get expectsToLose(): boolean {
+    return false;
   }
 
-  private now(): number {
+  protected now(): number {
     return this.repository.time.now();
   }
 
@@ -152,28 +121,33 @@ export class JobLoop implements Wakeable {
     return this.job.policy.onStoreDown ?? this.services.settings.jobsOnStoreDown;
   }
 
-  /** Passes run one after another, and each ends by setting the timer for the next. */
-  private enqueue<T>(pass: () => Promise<T>): Promise<T> {
+  private async onWake(): Promise<void> {
+    this.queuedPass = undefined;
+    await this.passOnWake();
+  }
+
+  /** Passes run one after another. */
+  protected enqueue<T>(pass: () => Promise<T>): Promise<T> {
     const { state } = this;
     const { work } = this.services;
     work.begin();
+    this.passCount++;
     return this.passes.run(async () => {
       try {
         return await pass();
       } finally {
-        work.end();
+        this.passCount--;
         if (!state.currentRun) this.currentRun = undefined;
         this.currentRun?.checkCancelled();
-        const nextStart = state.timetable.startOf(state.nextTick());
-        if (state.active) this.dispatcher.set(this.timer, Math.min(this.wakeAt, nextStart));
+        work.end();
+        this.passEnded();
       }
     });
   }
 
-  private async pass(): Promise<void> {
-    const { job, state, repository } = this;
-    this.queuedPass = undefined;
-    if (state.started && job.isCleared?.()) this.stop();
+  /** Gives the run that it has started, if any. Without room it starts none. */
+  protected async pass({ hasRoom }: { hasRoom: boolean }): Promise<JobRun | void> {
+    const { state, repository } = this;
     const beganAt = this.now();
     const { timetable } = state;
     const tickAtFirst = state.dueTick(beganAt);
@@ -182,18 +156,19 @@ export class JobLoop implements Wakeable {
       state.timetable === timetable && !state.standsBy ? tickAtFirst : state.dueTick(beganAt);
     let start: RunStart | undefined;
     try {
-      start = await this.reconcile();
+      start = await this.reconcile({ hasRoom });
     } catch (error) {
       if (kindOf(error) === 'bug') return this.onBug(error, dueTick());
-      return this.onStoreFailure(error as LockStoreUnavailableError, dueTick());
+      return this.onStoreFailure(error as LockStoreUnavailableError, dueTick(), { hasRoom });
     }
 
     const tick = dueTick();
     if (start) {
       // The claim may be for a retry or an earlier tick, and then this tick is still due.
       if (tick !== undefined && repository.record!.tick >= tick) state.tickHandled(tick);
-      this.attempt(start);
-    } else if (tick !== undefined) {
+      return this.attempt(start);
+    }
+    if (tick !== undefined) {
       state.tickHandled(tick);
       this.reportSkip(tick);
     }
@@ -203,7 +178,7 @@ export class JobLoop implements Wakeable {
     const { job, state } = this;
     let start: RunStart | undefined;
     try {
-      start = await this.reconcile(request);
+      start = await this.reconcile({ request, hasRoom: true });
     } catch (error) {
       const mayGoAhead =
         error instanceof LockStoreUnavailableError && error.isOutage && this.onStoreDown === 'run';
@@ -219,18 +194,21 @@ export class JobLoop implements Wakeable {
   }
 
   /** Gives the claim to run, if this instance won one. */
-  private async reconcile(request?: DirectRequest): Promise<RunStart | undefined> {
-    const { repository, state, services } = this;
+  private async reconcile(asked: {
+    request?: DirectRequest;
+    hasRoom: boolean;
+  }): Promise<RunStart | undefined> {
+    const { repository, state, services, expectsToLose } = this;
     const { stalled } = services;
-    this.wakeAt = Infinity;
+    this.wait = NO_WAIT;
     stalled.delete(this);
     try {
       const result = await repository.serialized(() =>
-        reconcile({ repository, policy: this.job.policy, state, services, request }),
+        reconcile({ repository, policy: this.job.policy, state, services, expectsToLose, ...asked }),
       );
       this.loggedError = undefined;
       if ('claim' in result) return result;
-      this.wakeAt = result.wakeAt;
+      this.wait = result;
       return undefined;
     } catch (error) {
       state.storeFailed();
@@ -240,7 +218,7 @@ export class JobLoop implements Wakeable {
   }
 
   /** A clash within one app is reported once, because every deploy that renames a class looks like one. */
-  private reportSkip(tick: number): void {
+  protected reportSkip(tick: number): void {
     const { job, state, repository } = this;
     const situation = {
       record: repository.record,
@@ -255,7 +233,7 @@ export class JobLoop implements Wakeable {
   }
 
   /** Never an outage, so never a reason to run unguarded. The next tick or command tries again. */
-  private onBug(error: unknown, tick?: number): void {
+  protected onBug(error: unknown, tick?: number): void {
     const { key } = this.job.policy;
     const detail = messageOf(error);
     if (detail !== this.loggedError) this.services.events.cannotRun(key, error);
@@ -265,10 +243,18 @@ export class JobLoop implements Wakeable {
     this.notRun({ status: 'skipped', key, scheduledAt: new Date(tick), reason: 'error', detail });
   }
 
-  private onStoreFailure(failure: LockStoreUnavailableError, tick: number | undefined): void {
+  private onStoreFailure(
+    failure: LockStoreUnavailableError,
+    tick: number | undefined,
+    { hasRoom }: { hasRoom: boolean },
+  ): JobRun | void {
     const { state } = this;
     if (tick === undefined || tick === state.deferredTick) return;
     const action = decideOffline(failure, this.onStoreDown, state);
+    if (action === 'run' && !hasRoom) {
+      this.wait = { wakeAt: Infinity, needsRoomSince: tick };
+      return;
+    }
     if (action === 'defer') state.tickDeferred(tick);
     else state.tickHandledOffline(tick, { skipped: action === 'skip' });
 
@@ -291,20 +277,26 @@ export class JobLoop implements Wakeable {
     const { clock, instanceId } = this.services.settings;
     const token = Math.floor(this.now()) * 1000;
     const claim = { ...attempt, owner: newOwner(instanceId), token, ttl: this.job.policy.ttl };
-    return { claim, askedAt: clock.monotonic(), guarded: false };
+    return {
+      claim,
+      askedAt: clock.monotonic(),
+      guarded: false,
+      data: dataOf(this.job.policy, this.repository),
+    };
   }
 
-  private notRun(outcome: NotRun): void {
+  protected notRun(outcome: NotRun): void {
     this.services.events.notRun(outcome);
     this.services.interceptors.aroundAttempt(this.job, Number(outcome.scheduledAt), async () => outcome);
   }
 
-  private attempt(start: RunStart): void {
+  private attempt(start: RunStart): JobRun {
     const run = this.beginRun(start);
     this.services.interceptors.aroundAttempt(this.job, start.claim.tick, async () => {
       void this.services.runner.perform(this, run, this.job.body);
       return (await run.result).outcome;
     });
+    return run;
   }
 
   private beginRun(start: RunStart): JobRun {

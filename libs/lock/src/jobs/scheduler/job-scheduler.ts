@@ -10,13 +10,16 @@ import { ignore } from '../../util/clock.js';
 import { InFlight } from '../../util/in-flight.js';
 import { quote } from '../../util/text.js';
 import { Fleet } from '../fleet/fleet.js';
-import type { Job } from '../job.js';
+import type { HandlerJob, Job } from '../job.js';
+import type { JobPolicy } from '../policy/job-options.js';
 import { FLEET_CHANGED } from '../record/change-feed.js';
 import { JobRepositories } from '../record/job-repositories.js';
 import { JobEvents } from '../run/job-events.js';
 import { RunInterceptors } from '../run/run-interceptors.js';
+import { StoredScheduler } from '../stored/stored-scheduler.js';
+import { DeclaredLoop } from './declared-loop.js';
 import { Dispatcher } from './dispatch.js';
-import { JobLoop, type LoopServices } from './job-loop.js';
+import type { JobLoop, LoopServices } from './job-loop.js';
 import { Runner } from './runner.js';
 
 const MAX_JOBS = 50_000;
@@ -25,10 +28,11 @@ const MAX_JOBS = 50_000;
 @Injectable()
 export class JobScheduler {
   readonly runner: Runner<JobLoop>;
+  readonly stored: StoredScheduler;
   private readonly logger = new Logger('ExclusiveCron');
-  private readonly loops = new Map<string, JobLoop>();
+  private readonly loops = new Map<string, DeclaredLoop>();
   /** Started and not stopped, although the app may still be booting. */
-  private readonly started = new Set<JobLoop>();
+  private readonly started = new Set<DeclaredLoop>();
   /** Jobs run only between the app's bootstrap and its shutdown. */
   private phase: 'booting' | 'running' | 'closing' = 'booting';
   private readonly services: LoopServices;
@@ -48,22 +52,23 @@ export class JobScheduler {
     const forRuns = { settings, leases, events, interceptors, changes, work: new InFlight() };
     this.runner = new Runner(forRuns);
     this.services = { ...forRuns, fleet, runner: this.runner, stalled: new Set() };
+    this.stored = new StoredScheduler(store, repositories, this.services);
     store.addDemand({
       isBusy: () => this.services.stalled.size > 0 || changes.isBehind,
       nextWorkIn: () =>
-        Math.min(...[...this.dispatchers.values()].map((timers) => timers.nextAt - timers.now())),
+        Math.min(...[...this.dispatchers.values()].map((timers) => timers.firstAt - timers.now())),
     });
     store.on('ready', (affects, feedVersion) => this.onReady(affects, feedVersion));
     store.on('reset', (affects, restoration) => this.onReset(affects, restoration));
     store.on('clockRead', (time, reading) => this.onClockRead(time, reading));
   }
 
-  find(key: string): JobLoop | undefined {
+  find(key: string): DeclaredLoop | undefined {
     return this.loops.get(key);
   }
 
-  add(job: Job): JobLoop {
-    const { key, ttl, ttlWarning } = job.policy;
+  add(job: Job): DeclaredLoop {
+    const { key } = job.policy;
     const other = this.loops.get(key);
     if (other) {
       throw new LockConfigError(
@@ -71,28 +76,30 @@ export class JobScheduler {
       );
     }
     if (this.loops.size >= MAX_JOBS) throw new LockConfigError(`This instance already has ${MAX_JOBS} jobs`);
-    if (ttlWarning && !this.ttlsWarnedOf.has(ttl)) {
-      this.ttlsWarnedOf.add(ttl);
-      this.logger.warn(ttlWarning);
-    }
+    this.warnOfTtl(job.policy);
     const loop = this.newLoop(job);
     this.loops.set(key, loop);
     return loop;
   }
 
-  /** A loop that is not among this instance's jobs. It cannot be started, but it can claim. */
-  newLoop(job: Job): JobLoop {
-    const repository = this.repositories.open(job.policy.key);
-    return new JobLoop(job, repository, this.dispatcherFor(repository.time), this.services);
+  addHandler(job: HandlerJob): void {
+    this.warnOfTtl(job.policy);
+    this.stored.addHandler(job);
   }
 
-  remove(loop: JobLoop): void {
+  /** A loop that is not among this instance's jobs. It cannot be started, but it can claim. */
+  newLoop(job: Job): DeclaredLoop {
+    const repository = this.repositories.open(job.policy.key);
+    return new DeclaredLoop(job, repository, this.dispatcherFor(repository.time), this.services);
+  }
+
+  remove(loop: DeclaredLoop): void {
     this.stop(loop);
     this.loops.delete(loop.job.policy.key);
   }
 
   /** Resolves when the store has been told, or at once while the app is booting. */
-  async start(loop: JobLoop): Promise<void> {
+  async start(loop: DeclaredLoop): Promise<void> {
     const { settings, fleet } = this.services;
     if (!settings.runJobs || this.phase === 'closing' || this.find(loop.job.policy.key) !== loop) return;
     loop.job.disabled = false;
@@ -101,28 +108,28 @@ export class JobScheduler {
   }
 
   /** Tells the fleet that this instance has the job, and leaves it stopped on purpose. */
-  disable(loop: JobLoop): void {
+  disable(loop: DeclaredLoop): void {
     if (this.services.settings.runJobs) loop.job.disabled = true;
     this.stop(loop);
   }
 
-  stop(loop: JobLoop): void {
+  stop(loop: DeclaredLoop): void {
     this.started.delete(loop);
     loop.stop();
   }
 
-  isStarted(loop: JobLoop): boolean {
+  isStarted(loop: DeclaredLoop): boolean {
     return this.started.has(loop);
   }
 
   async bootstrap(): Promise<void> {
     const { changes, settings, fleet, work } = this.services;
-    if (this.loops.size > 0) await changes.poll();
+    if (this.loops.size > 0 || this.stored.hasHandlers) await changes.poll();
     if (this.phase === 'closing') return;
     this.phase = 'running';
     const bootTime = settings.clock.monotonic();
     const started = [...this.started].map((loop) => loop.start(bootTime));
-    await Promise.all([...started, fleet.presence.join()]);
+    await Promise.all([...started, fleet.presence.join(), this.stored.start()]);
     if (fleet.presence.isPresent) void work.track(fleet.sweep()).catch(ignore);
   }
 
@@ -130,6 +137,7 @@ export class JobScheduler {
   drain(): Promise<void> {
     this.phase = 'closing';
     for (const loop of this.started) this.stop(loop);
+    this.stored.stop();
     this.runner.stopAll();
     return this.services.work.idle();
   }
@@ -137,7 +145,13 @@ export class JobScheduler {
   /** A job was changed by hand: tell this instance now, and the others through the change feed. */
   async changed(key: string): Promise<void> {
     const woken = this.loopsOf([key]).map((loop) => loop.fleetChanged());
-    await Promise.all([...woken, this.services.changes.publish(key)]);
+    await Promise.all([...woken, this.stored.changed([key]), this.services.changes.publish(key)]);
+  }
+
+  private warnOfTtl({ ttl, ttlWarning }: Pick<JobPolicy, 'ttl' | 'ttlWarning'>): void {
+    if (!ttlWarning || this.ttlsWarnedOf.has(ttl)) return;
+    this.ttlsWarnedOf.add(ttl);
+    this.logger.warn(ttlWarning);
   }
 
   private dispatcherFor(time: StoreClock): Dispatcher {
@@ -148,7 +162,8 @@ export class JobScheduler {
 
   private onReady(affects: Affects, feedVersion: string | undefined): void {
     for (const loop of this.services.stalled) if (affects(loop.repository.key)) void loop.wake();
-    const hasJobs = (this.phase === 'running' && this.loops.size > 0) || this.runner.runs.size > 0;
+    const isWatching = this.phase === 'running' && (this.loops.size > 0 || this.stored.hasHandlers);
+    const hasJobs = isWatching || this.runner.runs.size > 0;
     if (affects(CHANGE_FEED_KEY) && (hasJobs || this.services.changes.isBehind)) {
       void this.wakeChanged(feedVersion);
     }
@@ -157,6 +172,7 @@ export class JobScheduler {
   private async wakeChanged(feedVersion: string | undefined): Promise<void> {
     const changed = await this.services.changes.poll(feedVersion);
     for (const loop of this.loopsOf(changed)) void loop.fleetChanged();
+    void this.stored.changed(changed);
     if (changed === 'all' || !changed.includes(FLEET_CHANGED)) return;
     // Only a job that follows another's schedule can be affected by an instance that has left.
     for (const loop of this.started) {

@@ -20,6 +20,9 @@ export interface Reconciling {
   state: InstanceState;
   services: Pick<LoopServices, 'settings' | 'events' | 'changes' | 'fleet'>;
   request?: DirectRequest;
+  /** This instance may start a run of the job now. */
+  hasRoom: boolean;
+  expectsToLose: boolean;
 }
 
 /** Makes the writes that `decide` asks for, until a body has to run or there is nothing left to do. */
@@ -27,7 +30,7 @@ export async function reconcile(job: Reconciling): Promise<RunStart | Wait> {
   const { repository, policy, state, request } = job;
   const { clock } = job.services.settings;
   // The first write is tried on a guess, which saves a read. Waiting is only ever decided on an answer.
-  let guess = likelyRecord(repository.record, state);
+  let guess = job.expectsToLose ? undefined : likelyRecord(repository.record, state);
   if (!guess) await repository.read();
   let aligned: { record: JobRecord | undefined } | undefined;
 
@@ -46,7 +49,16 @@ export async function reconcile(job: Reconciling): Promise<RunStart | Wait> {
     const forgotten = record ? undefined : await repository.readForgotten();
     const now = repository.time.now();
     const leaseExpired = !isGuess && repository.leaseLeft <= 0;
-    const step = decide({ record, leaseExpired, now, policy, state, request, forgotten });
+    const step = decide({
+      record,
+      leaseExpired,
+      now,
+      policy,
+      state,
+      request,
+      forgotten,
+      isFull: !job.hasRoom,
+    });
     const isWait = !(step instanceof RecordUpdate);
     // Checkpoints are final only once the record really shows that their writer has ended.
     const readsEarlierRuns = !isWait && step.claim !== undefined && needsReading(step.claim, step.record);
@@ -56,6 +68,8 @@ export async function reconcile(job: Reconciling): Promise<RunStart | Wait> {
     }
     if (isWait) return wait(job, step, now);
 
+    // Now, because the claim succeeds only if the record still names the version that has this data.
+    const data = step.claim && dataOf(policy, repository);
     if (readsEarlierRuns) step.set({ lastSuccess: await readEarlierRuns(repository, step.record) });
     // It has just asked. Saying so in the record saves asking at every tick.
     if (isAligned && isOutsideProduction(state.environment) && !state.standsBy) {
@@ -67,9 +81,12 @@ export async function reconcile(job: Reconciling): Promise<RunStart | Wait> {
     if (!written || !step.claim || !(state.active || request)) continue;
     const tooLate = tooLateError(clock.monotonic() - askedAt, policy.ttl);
     if (tooLate) throw tooLate;
-    return { claim: step.claim, askedAt, guarded: true };
+    return { claim: step.claim, askedAt, guarded: true, data };
   }
 }
+
+export const dataOf = ({ handlerName }: JobPolicy, { control }: JobRepository): string | undefined =>
+  handlerName === undefined ? undefined : control.value.stored?.data;
 
 async function write(
   { repository, policy, state, services }: Reconciling,
@@ -93,7 +110,10 @@ async function wait(job: Reconciling, step: Wait, now: number): Promise<Wait> {
   const success = repository.record?.lastSuccess;
   if (success?.checkpointed && state.active) await repository.checkpoints.keepCopyOf(success);
   const askFleetAt = state.mustAskFleet ? now : (state.followsOtherUntil ?? Infinity);
-  return { wakeAt: Math.min(step.wakeAt, nextCrashCheck(job, step, now), Math.max(askFleetAt, now + 1)) };
+  return {
+    ...step,
+    wakeAt: Math.min(step.wakeAt, nextCrashCheck(job, step, now), Math.max(askFleetAt, now + 1)),
+  };
 }
 
 /** Another's run has usually succeeded since the record was last seen. */

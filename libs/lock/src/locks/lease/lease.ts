@@ -1,7 +1,8 @@
 import type { Duration } from '../../config/duration.js';
 import { LockConfigError, LockLostError, type LossReason } from '../../errors.js';
 import type { Affects } from '../../stores/client/store-client.js';
-import { TimerEntry, type TimerQueue } from '../../util/timer-queue.js';
+import { TimedEntry } from '../../util/time-buckets.js';
+import type { TimerQueue } from '../../util/timer-queue.js';
 import type { LockHandle, LockKey } from '../lock-handle.js';
 import type { LeaseBackend } from './lease-backend.js';
 import { parseTtl, trustedFor, ttlTrustedFor } from './ttl.js';
@@ -34,7 +35,7 @@ export class Lease implements LockHandle {
   readonly fencingToken: number;
   readonly guarded: boolean;
   readonly #timers: TimerQueue<Lease>;
-  readonly #timer = new TimerEntry<Lease>(this);
+  readonly #timer = new TimedEntry<Lease>(this);
   readonly #backend: LeaseBackend;
   readonly #onLost: Grant['onLost'];
   #ttl: number;

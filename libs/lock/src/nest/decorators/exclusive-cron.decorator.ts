@@ -3,6 +3,7 @@ import { LockConfigError } from '../../errors.js';
 import type { JobOptions } from '../../jobs/policy/job-options.js';
 import { type CronRun, inertRun, runContext } from '../../jobs/run/cron-run.js';
 import { appOf } from '../open-apps.js';
+import { declaredOn } from './declarations.js';
 import { type Method, methodName, wrapMethod } from './wrap-method.js';
 
 export interface JobDeclaration {
@@ -19,15 +20,7 @@ export interface JobDeclaration {
 /** Every decorated method, by the prototype that declares it. */
 export const jobDeclarations = new Map<object, JobDeclaration[]>();
 
-/** Inherited ones too. A method that overrides a job without a decorator is no job, as with a plain `@Cron`. */
-export function jobsOf(instance: object): JobDeclaration[] {
-  const own = Object.getPrototypeOf(instance);
-  const declarations: JobDeclaration[] = [];
-  for (let prototype = own; prototype; prototype = Object.getPrototypeOf(prototype)) {
-    declarations.push(...(jobDeclarations.get(prototype) ?? []));
-  }
-  return declarations.filter(({ prototype, property }) => Reflect.get(prototype, property) === own[property]);
-}
+export const jobsOf = (instance: object): JobDeclaration[] => declaredOn(instance, jobDeclarations);
 
 type JobMethod = (run: CronRun, ...rest: never[]) => unknown;
 

@@ -21,7 +21,7 @@ button { cursor: pointer; } :focus-visible { outline: 2px solid light-dark(#175c
 .link { border: 0; padding: 0; font-weight: 600; text-align: left; text-decoration: underline; text-decoration-color: var(--line); }
 .actions { display: flex; gap: 6px; } pre { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; }
 .succeeded { --tone: light-dark(#067647, #4ccb8b); } .running, .handed-over { --tone: light-dark(#175cd3, #7cb3ff); }
-.failed, .timed-out, .overdue, .unreadable { --tone: light-dark(#b42318, #ff8a80); }
+.failed, .timed-out, .overdue, .no-handler, .unreadable { --tone: light-dark(#b42318, #ff8a80); }
 .interrupted, .lease-lost { --tone: light-dark(#7a2ebf, #c9a0ff); }
 .missed, .store-down, .overlap { --tone: light-dark(#a15c00, #f5b544); }
 .badge { color: var(--tone); background: color-mix(in srgb, var(--tone) 13%, transparent); border-radius: 10px; padding: 1px 8px; font-size: 12px; font-weight: 600; white-space: nowrap; }

@@ -2,6 +2,7 @@ import { EventEmitter } from 'node:events';
 import type { Settings } from '../../config/settings.js';
 import { LockConfigError, type LockStoreUnavailableError } from '../../errors.js';
 import { ignore, sleep, within } from '../../util/clock.js';
+import { hashOf } from '../../util/hash.js';
 import {
   type AcquireRequest,
   CHANGE_FEED_KEY,
@@ -249,14 +250,9 @@ export class StoreClient extends EventEmitter<StoreEvents> {
     return [...new Map(findings.flat().map((finding) => [finding.check, finding])).values()];
   }
 
-  /** FNV-1a over UTF-16 code units. Part of the stored format. */
   #shardOf(key: string): ShardClient {
     if (this.#shards.length === 1) return this.#shards[0];
-    let hash = 0x811c9dc5;
-    for (let index = 0; index < key.length; index++) {
-      hash = Math.imul(hash ^ key.charCodeAt(index), 0x01000193);
-    }
-    return this.#shards[((hash ^ (hash >>> 16)) >>> 0) % this.#shards.length];
+    return this.#shards[hashOf(key) % this.#shards.length];
   }
 
   #connect(store: LockStore): ShardClient {

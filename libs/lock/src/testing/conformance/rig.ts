@@ -1,3 +1,4 @@
+import type { Type } from '@nestjs/common';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { LockModuleOptions } from '../../config/options.js';
 import { resolveSettings } from '../../config/settings.js';
@@ -25,13 +26,16 @@ export class Rig {
     return (await this.options()).url;
   }
 
-  async boot(instanceId: string) {
-    const app = await openApp({
-      ...(await this.options()),
-      prefix: this.prefix,
-      instanceId,
-      shutdownTimeout: '2s',
-    });
+  async boot(instanceId: string, providers: Type[] = []) {
+    const app = await openApp(
+      {
+        ...(await this.options()),
+        prefix: this.prefix,
+        instanceId,
+        shutdownTimeout: '2s',
+      },
+      { providers },
+    );
     this.opened.push(app);
     return {
       app,

@@ -6,6 +6,7 @@ import { jobCases } from './job-cases.js';
 import { lockCases } from './lock-cases.js';
 import { processCases } from './process-cases.js';
 import { Rig } from './rig.js';
+import { storedCases } from './stored-cases.js';
 
 export interface ConformanceTarget {
   /** Options for one more client of the store. It starts empty, or keeps the suite's own prefix apart. */
@@ -30,6 +31,7 @@ export function storeConformance({ options, childModule }: ConformanceTarget): C
     ...lockCases,
     ...jobCases,
     ...deployCases,
+    ...storedCases,
     ...(childModule === false ? {} : processCases),
   };
   return Object.entries(cases).map(([name, check]) => ({
