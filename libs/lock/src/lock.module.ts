@@ -76,6 +76,7 @@ import { StoreClient } from './stores/client/store-client.js';
     ExclusiveJobsService,
     // For `LockEdgeModule` and `LockTester`.
     Lifecycle,
+    LOCK_SETTINGS,
     LeaseManager,
     JobScheduler,
   ],

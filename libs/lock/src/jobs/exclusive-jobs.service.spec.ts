@@ -25,16 +25,20 @@ describe('history', () => {
     expect([failures.length, failures[0], failures.at(-1)]).toEqual([100, 130, 31]);
   });
 
-  test.each([new Date(START + 25_000), '2027-03-01T00:00:25Z', START + 25_000, '15s', ' 15 seconds '])(
-    'since %p',
-    async (since) => {
-      const { world, join } = fleet({ body: failAt(30) });
-      const a = await join('a');
-      await world.advance(40_000);
-      expect(ticksOf(await a.jobs.history('job', { since }))).toEqual([40, 30]);
-      expect(ticksOf(await a.jobs.history('job', { since, failed: true, limit: 1 }))).toEqual([30]);
-    },
-  );
+  test.each([
+    new Date(START + 25_000),
+    '2027-03-01T00:00:25Z',
+    START + 25_000,
+    15_000,
+    '15s',
+    ' 15 seconds ',
+  ])('since %p', async (since) => {
+    const { world, join } = fleet({ body: failAt(30) });
+    const a = await join('a');
+    await world.advance(40_000);
+    expect(ticksOf(await a.jobs.history('job', { since }))).toEqual([40, 30]);
+    expect(ticksOf(await a.jobs.history('job', { since, failed: true, limit: 1 }))).toEqual([30]);
+  });
 
   test('refuses a since that is no time', async () => {
     const a = await fleet().join('a');
@@ -101,4 +105,51 @@ describe('withJobLock', () => {
     for (const key of ['job', 'job', 'other']) await locks.withLock(key, '5s', String);
     expect(said('warn')).toEqual([expect.stringMatching(/"job".*withJobLock/)]);
   });
+});
+
+test.each([
+  ['history', { since: '7' }, 'since must be'],
+  ['history', { since: 'last 7' }, 'since must be'],
+  ['history', { since: true }, 'since must be'],
+  ['reschedule', { every: '6' }, 'needs a unit'],
+  ['reschedule', { every: '1d', timeZone: 'Europe/Warsaw' }, 'no time zone'],
+])('%s refuses %j', async (method, given, cause) => {
+  const { jobs } = await fleet().join('a');
+  await expect(jobs[method]('job', given)).rejects.toThrow(cause);
+});
+
+test('withJobLock gets the next turn of a job whose runs follow each other without a pause', async () => {
+  const { world, join, runs } = fleet({ every: 500, onOverlap: 'queue', body: () => world.sleep(730) });
+  await join('worker');
+  const { jobs } = await join('script', { job: false });
+  await world.advance(2000);
+  const runsMeanwhile = async () => -runs.length + (await world.sleep(3000).then(() => runs.length));
+  expect(await world.finish(jobs.withJobLock('job', runsMeanwhile, { wait: '2s' }))).toBe(0);
+  const before = runs.length;
+  await expect(
+    world.finish(world.sleep(600).then(() => jobs.withJobLock('job', () => {}, { wait: 1 }))),
+  ).rejects.toThrow('running');
+  await world.advance(4000);
+  expect(runs.length).toBeGreaterThan(before + 3);
+});
+
+test('a job that catches up all its ticks loses none to withJobLock', async () => {
+  const { world, join, ticks } = fleet({ every: '1s', catchUp: { within: '1m', all: true } });
+  const { jobs } = await join('a');
+  await world.finish(jobs.withJobLock('job', () => world.sleep(4200)));
+  await world.advance(2000);
+  expect(ticks()).toEqual([1, 2, 3, 4, 5, 6]);
+});
+
+test('the catchUp window begins at the start that jitter has delayed', async () => {
+  const { world, join, runs } = fleet({ every: '1m', jitter: '50s', catchUp: '3s' });
+  const first = await join('first');
+  await world.advance(115_000);
+  const delay = runs[0].at - 60;
+  expect(delay).toBeGreaterThan(3);
+  await world.finish(first.terminate());
+  await world.advance(START + (122 + delay) * 1000 - world.clock.wall());
+  await join('second');
+  await world.advance(0);
+  expect(runs.map(({ tick }) => tick)).toEqual([60, 120]);
 });

@@ -14,7 +14,7 @@ import { scheduleInForce } from './policy/schedule-in-force.js';
 import { JobRepositories } from './record/job-repositories.js';
 import type { JobRepository } from './record/job-repository.js';
 import { JobEvents } from './run/job-events.js';
-import { parseSchedule, type ScheduleSpec } from './schedule/schedule.js';
+import { checkIntervalText, parseSchedule, type ScheduleSpec } from './schedule/schedule.js';
 import { JobScheduler } from './scheduler/job-scheduler.js';
 import { StoredCommands } from './stored/stored-commands.js';
 
@@ -147,6 +147,12 @@ function parseOverride(key: string, given: NewSchedule, current: ScheduleSpec): 
   if ((cron === undefined) === (every === undefined)) {
     throw new LockConfigError(`Give ${owner} either cron or every, or null for the schedule in its code`);
   }
+  if (every !== undefined && timeZone) {
+    throw new LockConfigError(
+      `An interval has no time zone: give ${owner} a cron expression with it, or leave it out`,
+    );
+  }
+  checkIntervalText(every, owner);
   // Never this machine's zone: it may be an operator's laptop.
   const zone = timeZone?.trim() || ('cron' in current && current.zone) || 'UTC';
   return parseSchedule({ cron, timeZone: zone, every }, owner).spec;

@@ -37,7 +37,7 @@ export interface HistoryOptions {
   limit?: number;
   /** Only what went wrong: `failed`, `timed-out`, `interrupted`, `lease-lost`, `missed` and `store-down`. */
   failed?: boolean;
-  /** Only what had not ended before this time. Text such as `'24h'` counts back from now. */
+  /** Only what had not ended before this time. A duration such as `'24h'` counts back from now. */
   since?: Date | string | number;
 }
 
@@ -181,8 +181,10 @@ const endOf = ({ startedAt, endedAt, until, scheduledAt }: HistoryEntry): number
   startedAt ? Number(endedAt ?? Infinity) : Number(until ?? scheduledAt);
 
 function parseSince(since: unknown, now: number): number {
-  const ago = typeof since === 'string' && /[a-z]/i.test(since) ? readDuration(since) : NaN;
-  const time = ago ? now - ago : new Date(since as string).getTime();
+  // No duration is long enough to be taken for a date of this century, and `Date` would read text such as "7" as one.
+  const ago = typeof since === 'number' || /[a-z]/i.test(String(since)) ? readDuration(since) : NaN;
+  const mayBeDate = typeof since === 'number' || /\d{4}/.test(String(since));
+  const time = ago ? now - ago : mayBeDate ? new Date(since as string).getTime() : NaN;
   if (Number.isNaN(time)) {
     throw new LockConfigError(`since must be a date, or a duration such as '24h', not ${quote(since)}`);
   }

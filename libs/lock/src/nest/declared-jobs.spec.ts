@@ -89,3 +89,42 @@ test('the error for a missing ScheduleModule names runJobs', async () => {
     /runJobs: false or LOCK_RUN_JOBS=false/,
   );
 });
+
+test('fireOnTick on an instance that runs no jobs has another run it', async () => {
+  const { world, deploy } = apps();
+  await deploy('worker');
+  const api = await deploy('api', { options: { runJobs: false } });
+  await api.app.get(SchedulerRegistry).getCronJob('job').fireOnTick();
+  await world.advance(1000);
+  expect(await api.jobs.history('job')).toMatchObject([{ instance: 'worker', manual: true }]);
+});
+
+test('nextDates follows setTime at once, and reschedule', async () => {
+  const { app, jobs } = await apps().deploy('one');
+  const entry = app.get(SchedulerRegistry).getCronJob('job');
+  entry.setTime(new CronTime('15,45 * * * * *'));
+  expect(entry.nextDates(2).map(second)).toEqual([15, 45]);
+  await jobs.reschedule('job', { cron: '0 8 L * *', timeZone: 'Europe/Warsaw' });
+  expect(entry.nextDate().toISO()).toBe('2027-03-31T08:00:00.000+02:00');
+});
+
+test("@Cron takes L, and a job that calls another job's method still hands over", async () => {
+  const world = new World('2027-03-31T23:59:58Z');
+  class Service {
+    @Cron('59 59 23 L * *', { timeZone: 'UTC' })
+    @ExclusiveCron('outer', '30s')
+    outer() {
+      return this.inner();
+    }
+
+    @Cron('0 0 * * 1#1')
+    @ExclusiveCron('inner', '30s')
+    async inner(run?) {
+      for (;;) await world.sleep(500).then(() => run.checkpoint(1));
+    }
+  }
+  const { app, events } = await boot(world.instance('one').options, { providers: [Service] });
+  await world.advance(2000);
+  await world.finish(app.close());
+  expect(events.at(-1)).toMatchObject({ key: 'outer', status: 'handed-over' });
+});

@@ -115,9 +115,10 @@ export class DeclaredJobs {
       return loop;
     }
 
-    // A stopped instance would never take up a trigger, so it runs the method itself.
+    // A stopped instance would never take up a trigger, so it runs the method itself. One that runs no jobs leaves it to others.
     const fire = async () => {
-      await (this.scheduler.isStarted(loop) ? this.jobs.trigger(key) : instance[property]());
+      const mayTrigger = this.scheduler.isStarted(loop) || !this.settings.runJobs;
+      await (mayTrigger ? this.jobs.trigger(key) : instance[property]());
     };
     const entry = new ExclusiveCronJob(cron, loop, this.scheduler, fire);
     // The app's copy of `cron` may be another version.

@@ -3,6 +3,7 @@ import { CronJob, type CronTime } from 'cron';
 import { DateTime } from 'luxon';
 import { splitOffSpecialDays } from '../jobs/schedule/cron-matcher.js';
 import { normalizeCron, parseSchedule, type Schedule } from '../jobs/schedule/schedule.js';
+import { readZone } from '../jobs/schedule/zone.js';
 import type { DeclaredLoop } from '../jobs/scheduler/declared-loop.js';
 import type { JobScheduler } from '../jobs/scheduler/job-scheduler.js';
 import { atDeadline, type Clock, ignore } from '../util/clock.js';
@@ -11,6 +12,8 @@ import { isCleared, type SchedulerMetadata } from './internals.js';
 /** The `CronJob` that users find in `SchedulerRegistry`. It has no timer for ticks: it steers the loop on this instance. */
 export class ExclusiveCronJob extends CronJob {
   private cancelDelayedStart?: () => void;
+  /** What was in force at the last `setTime`. */
+  private replaced?: Schedule;
 
   constructor(
     { cronTime, timeZone, utcOffset }: NonNullable<SchedulerMetadata['cron']>,
@@ -28,9 +31,7 @@ export class ExclusiveCronJob extends CronJob {
       false,
       utcOffset as never,
     );
-    if (withoutSpecialDays(cronTime) !== cronTime) {
-      answerFrom(loop.job.schedule, this.cronTime, cronTime as string);
-    }
+    if (typeof cronTime === 'string') this.cronTime.source = cronTime;
   }
 
   override get isActive(): boolean {
@@ -58,7 +59,29 @@ export class ExclusiveCronJob extends CronJob {
   override setTime(time: CronTime): void {
     const { source, timeZone, utcOffset } = time;
     this.loop.declare(parseSchedule({ cron: source, timeZone, utcOffset }, this.loop.job.name));
+    this.replaced = this.loop.state.schedule;
     this.cronTime = time;
+  }
+
+  override nextDate(): DateTime {
+    return this.nextDates(1)[0] ?? super.nextDate();
+  }
+
+  /** Of the schedule in force, which `cron` does not know and may be unable to read. */
+  override nextDates(count = 0): DateTime[] {
+    const { state, repository } = this.loop;
+    const isAboutToChange = state.schedule === this.replaced && !repository.control.value.override;
+    const schedule = isAboutToChange ? state.declared : state.schedule;
+    const zone = 'zone' in schedule.spec ? readZone(schedule.spec.zone) : undefined;
+    const dates: DateTime[] = [];
+    for (
+      let tick = schedule.next(repository.time.now());
+      dates.length < count && tick < Infinity;
+      tick = schedule.next(tick)
+    ) {
+      dates.push(DateTime.fromMillis(tick, { zone }));
+    }
+    return dates;
   }
 
   override lastDate(): Date | null {
@@ -78,15 +101,6 @@ function withoutSpecialDays(cronTime: unknown): unknown {
   const expression = normalizeCron(cronTime);
   const { plain } = splitOffSpecialDays(expression);
   return plain === expression ? cronTime : plain;
-}
-
-/** Makes `nextDate` and `nextDates` true of an expression that `cron` cannot read. */
-function answerFrom(schedule: Schedule, time: CronTime, source: string): void {
-  time.source = source;
-  time.getNextDateFrom = (start) => {
-    const zone = start instanceof Date ? time.timeZone : start.zone;
-    return DateTime.fromMillis(schedule.next(Number(start)), { zone });
-  };
 }
 
 /** The registry holds an interval as a timer that users clear. This one never fires; the result tells whether they have. */

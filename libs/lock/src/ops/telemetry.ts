@@ -10,7 +10,7 @@ import { type Meter, metrics, SpanStatusCode, trace } from '@opentelemetry/api';
 import { finalize, Subscription, tap } from 'rxjs';
 import { ExclusiveJobsService } from '../jobs/exclusive-jobs.service.js';
 import type { CronRun } from '../jobs/run/cron-run.js';
-import { isCausedBy } from '../jobs/run/ending.js';
+import { isCausedByShutdown } from '../jobs/run/ending.js';
 import { DistributedLockService } from '../locks/distributed-lock.service.js';
 import { messageOf } from '../util/text.js';
 import { reusedIfSlow } from './survey.js';
@@ -170,7 +170,7 @@ function traceRun(context: ExecutionContext, next: CallHandler) {
       tap({
         error: (error) => {
           // A handover is no failure.
-          if (stopping.aborted && isCausedBy(error, stopping.reason)) return;
+          if (stopping.aborted && isCausedByShutdown(error)) return;
           span.setStatus({ code: SpanStatusCode.ERROR, message: messageOf(error) });
         },
       }),

@@ -1,4 +1,5 @@
 import { expect, test } from '@jest/globals';
+import { once } from 'node:events';
 import { boot, gate } from '../../../../test/support/fixtures.js';
 import { LockTester, LockTestingModule } from './index.js';
 
@@ -40,4 +41,13 @@ test('deliverShutdown hands a run over, and the app continues it', async () => {
   expect([await shutdown, await tick]).toMatchObject([{ status: 'handed-over' }, { status: 'handed-over' }]);
   expect(steps).toEqual([1, 2, 3]);
   expect(await jobs.history('job')).toMatchObject([{ outcome: 'succeeded' }, { outcome: 'handed-over' }]);
+});
+
+test('deliverShutdown cuts off a run that ignores stopping, once shutdownTimeout has passed', async () => {
+  const { tester, jobs } = await start(({ signal }) => once(signal, 'abort'));
+  await jobs.trigger('job');
+  await tester.advance(1);
+  const shutdown = tester.deliverShutdown('job');
+  await tester.advance('20s');
+  expect(await shutdown).toMatchObject({ status: 'interrupted' });
 });

@@ -1,6 +1,7 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { filter, firstValueFrom } from 'rxjs';
 import { type Duration, parseDuration } from '../config/duration.js';
+import { LOCK_SETTINGS, type Settings } from '../config/settings.js';
 import { LockConfigError, LockTimeoutError } from '../errors.js';
 import { ExclusiveJobsService } from '../jobs/exclusive-jobs.service.js';
 import { highestToken, revised } from '../jobs/record/job-record.js';
@@ -12,6 +13,7 @@ import { slotName } from '../locks/acquire/slots.js';
 import { DistributedLockService } from '../locks/distributed-lock.service.js';
 import { LeaseManager } from '../locks/lease/lease-manager.js';
 import { newOwner } from '../locks/lease/owner.js';
+import { atDeadline } from '../util/clock.js';
 import { quote } from '../util/text.js';
 import { TestBed } from './test-bed.js';
 
@@ -22,6 +24,7 @@ const FOR_EVER = parseDuration('10y', 'ttl');
 @Injectable()
 export class LockTester {
   constructor(
+    @Inject(LOCK_SETTINGS) private readonly settings: Settings,
     @Inject(TestBed) private readonly bed: TestBed,
     @Inject(LeaseManager) private readonly leases: LeaseManager,
     @Inject(ExclusiveJobsService) private readonly jobs: ExclusiveJobsService,
@@ -58,13 +61,17 @@ export class LockTester {
 
   /**
    * Aborts `stopping` for the job's current run, as SIGTERM does, and gives how the run ended. The app stays open and
-   * plays the next instance, so a run that hands over is continued.
+   * plays the next instance, so a run that hands over is continued. One that goes on is cut off once `advance` has passed
+   * `shutdownTimeout`.
    */
   async deliverShutdown(key: string): Promise<RunOutcome> {
     const run = [...this.scheduler.runner.runs.keys()].find((one) => one.open && one.run.key === key);
     if (!run) throw new LockConfigError(`Job ${quote(key)} is not running`);
     run.stop();
+    const { clock, shutdownTimeout } = this.settings;
+    const cancelCutOff = atDeadline(clock, clock.monotonic() + shutdownTimeout, () => run.cutOff());
     const { outcome } = await run.result;
+    cancelCutOff();
     await this.letWorkFinish();
     return outcome;
   }

@@ -30,5 +30,11 @@ export function claim(
   update.claim = claimed;
   return update
     .closeSkippedRange()
-    .set({ claim: claimed, running: true, tokenFloor: undefined, progress: undefined });
+    .set({
+      claim: claimed,
+      running: true,
+      tokenFloor: undefined,
+      progress: undefined,
+      reservedUntil: undefined,
+    });
 }

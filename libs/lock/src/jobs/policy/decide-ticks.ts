@@ -32,7 +32,8 @@ export function decideTicks(
   const latest = pause ? schedule.latest(first, Math.min(pause.tick - 1, latestDue)) : latestDue;
   if (record.paused) return moveTo(latest).skip('paused', first, latest);
 
-  const catchUpFrom = policy.catchUp ? now - policy.catchUp.within : Infinity;
+  const jitterDelay = timetable.startOf(latest) - latest;
+  const catchUpFrom = policy.catchUp ? now - jitterDelay - policy.catchUp.within : Infinity;
   const tick = policy.catchUp?.all ? Math.min(Math.max(first, schedule.next(catchUpFrom)), latest) : latest;
   const wasUpForIt = timetable.startOf(tick) > state.handledUpTo;
   if (!wasUpForIt && tick < catchUpFrom) {
@@ -45,7 +46,8 @@ export function decideTicks(
   // Then the run did not cause an overlap. It is a retry or an earlier tick that was due at the same moment.
   const wasDueBeforeRun =
     isBusy && record.claim !== undefined && timetable.startOf(tick) <= startOf(record.claim);
-  if (wasDueBeforeRun && policy.catchUp?.all) return { wakeAt: Infinity, hasBacklog: true };
+  const isHeldUp = wasDueBeforeRun || (isBusy && isKeptForLock(record));
+  if (isHeldUp && policy.catchUp?.all) return { wakeAt: Infinity, hasBacklog: true };
 
   const waitsItsTurn = isBusy ? wasDueBeforeRun && policy.handlerName !== undefined : situation.isFull;
   if (waitsItsTurn && update.pending.length >= MAX_PENDING) return { wakeAt: Infinity };
@@ -84,9 +86,12 @@ export function addImpliedTicks(update: RecordUpdate, { now, policy, state }: Si
   }
 }
 
-/** A tick waits for `withJobLock`, which is no run of the job. */
+/** `withJobLock` has the job, or is about to. That is no run, so a tick waits for it. */
+const isKeptForLock = (record: JobRecord): boolean =>
+  Boolean(record.running ? record.claim?.lockOnly : record.reservedUntil);
+
 const skipsOverlaps = (record: JobRecord, policy: JobPolicy): boolean =>
-  policy.onOverlap === 'skip' && !openClaim(record)?.lockOnly;
+  policy.onOverlap === 'skip' && !isKeptForLock(record);
 
 function queueTick(update: RecordUpdate, tick: number): RecordUpdate {
   const replaced = update.pending.find(({ queued }) => queued);

@@ -44,6 +44,9 @@ export interface Wait {
   needsRoomSince?: number;
 }
 
+/** How long `withJobLock` keeps the next turn after it last asked. Without it, runs that follow each other would starve it. */
+const RESERVATION = 1000;
+
 const DIRECT_ATTEMPTS = {
   call: { tick: NO_TICK, attempt: 1, manual: 'call' },
   // As reported, so that it never enters the history.
@@ -79,10 +82,18 @@ export function decide(situation: Situation): RecordUpdate | Wait {
   if (running && situation.leaseExpired) return recordCrash(update, running, situation);
 
   // Then, what to start.
-  const isBusy = running !== undefined || state.currentRun?.guarded === false;
-  if (request && !isBusy) return claim(update, DIRECT_ATTEMPTS[request], situation);
+  const isRunning = running !== undefined || state.currentRun?.guarded === false;
+  if (request && !isRunning) return claim(update, DIRECT_ATTEMPTS[request], situation);
+  const { reservedUntil = 0 } = record;
+  if (request === 'lock' && reservedUntil < now + RESERVATION / 2) {
+    update.delivers = 'reservation';
+    return update.set({ reservedUntil: Math.floor(now + RESERVATION) });
+  }
   if (!state.active) return { wakeAt: Infinity };
 
+  // A reservation that is too far ahead is from before a step of the clock.
+  const isReserved = !isRunning && now < reservedUntil && reservedUntil <= now + 2 * RESERVATION;
+  const isBusy = isRunning || isReserved;
   const allowed = isBusy
     ? []
     : update.pending.filter(({ manual, continues }) => manual || continues || !record.paused);
@@ -93,7 +104,8 @@ export function decide(situation: Situation): RecordUpdate | Wait {
   if (onTicks instanceof RecordUpdate) return onTicks;
 
   if (!situation.record) return update;
-  const wakeAt = Math.min(onTicks.wakeAt, ...allowed.map(({ at }) => at).filter((at) => at > now));
+  const backOffs = allowed.map(({ at }) => at).filter((at) => at > now);
+  const wakeAt = Math.min(onTicks.wakeAt, ...backOffs, isReserved ? reservedUntil : Infinity);
   return { ...onTicks, wakeAt, needsRoomSince: ready && (ready.at || ready.tick) };
 }
 

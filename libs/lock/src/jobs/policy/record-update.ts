@@ -20,7 +20,7 @@ export class RecordUpdate {
   /** The write is a claim: run the body if it succeeds. */
   claim?: Claim;
   /** What the write tells the fleet that only this instance knew. */
-  delivers?: 'report' | 'offline-ticks';
+  delivers?: 'report' | 'offline-ticks' | 'reservation';
 
   constructor(before: JobRecord) {
     this.record = revised(before);

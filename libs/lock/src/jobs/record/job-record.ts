@@ -138,6 +138,8 @@ export interface JobRecord {
   production?: boolean;
   /** Of the latest tick that succeeded. Null if none has; unset if that is not known here, and the history then tells. */
   lastSuccess?: Success | null;
+  /** `withJobLock` is waiting. Until this time it has the next turn. */
+  reservedUntil?: number;
   /** Of the open claim. */
   progress?: Progress;
   /** The fleet has put `schedule` in force. Version 0.1.0 drops this when it writes its own. */

@@ -36,6 +36,7 @@ const jobRecord = v.pipe(
     progress: v.optional(v.object({ done: v.number() })),
     agreed: flag,
     version: v.optional(v.number()),
+    reservedUntil: v.optional(time),
   }),
   v.check(({ running, claim }) => !running || claim !== undefined),
 );
@@ -65,6 +66,7 @@ const FIELD_ORDER: Record<keyof JobRecord, undefined> = {
   progress: undefined,
   agreed: undefined,
   version: undefined,
+  reservedUntil: undefined,
 };
 
 export const encodeRecord = (record: JobRecord): string =>

@@ -378,3 +378,41 @@ describe('cancel', () => {
     expect(await a.history()).toEqual(['succeeded 10', 'succeeded 20']);
   });
 });
+
+describe('a store that is away at a shutdown', () => {
+  async function stopDuringOutage(body) {
+    const { world, join, runs } = fleet({ every: '1m', ttl: '10s', onCrash: 'rerun', body });
+    const leaving = await join('leaving');
+    await world.advance(60_000);
+    leaving.link.mode = 'down';
+    return { world, join, runs, leaving, closed: leaving.terminate() };
+  }
+
+  test.each([
+    ['a handover', stopOnce, ['handed-over 60', 'succeeded 60']],
+    ['a success', ({ stopping }) => whenAborted(stopping), ['succeeded 60']],
+  ])('is waited for, so that %s is not taken for a crash', async (_, body, expected) => {
+    const { world, join, leaving, closed } = await stopDuringOutage(body);
+    const staying = await join('staying');
+    await world.advance(1000);
+    leaving.link.mode = 'ok';
+    await world.finish(closed, 1000);
+    await world.advance(15_000);
+    expect(await staying.history()).toEqual(expected);
+  });
+
+  test('is waited for no longer than the TTL, and the log names the job', async () => {
+    const { world, leaving, closed } = await stopDuringOutage(stopOnce);
+    await world.finish(closed, 10_200);
+    expect(leaving.said('error').at(-1)).toMatch('The end of job "job" could not be recorded');
+  });
+});
+
+test('a run that ignores cancel and then times out is still cancelled', async () => {
+  const { world, join } = fleet({ every: '1m', timeout: '5s', retries: 1, body: () => world.sleep(8000) });
+  const a = await join('a');
+  await world.advance(61_000);
+  await a.jobs.cancel('job');
+  await world.advance(15_000);
+  expect(await a.history()).toEqual(['cancelled 60']);
+});

@@ -63,6 +63,15 @@ export class JobEvents {
     this.logger.error(`Job ${quote(key)} cannot run: ${printable(messageOf(error))}`);
   }
 
+  /** At a shutdown that could not reach the store. */
+  unrecorded(keys: string[]): void {
+    for (const key of keys) {
+      this.logger.error(
+        `The end of job ${quote(key)} could not be recorded, so the fleet will take it for a crash`,
+      );
+    }
+  }
+
   datePassed(key: string, date: number): void {
     this.logger.warn(
       `Job ${quote(key)} will not run here: its date, ${new Date(date).toISOString()}, has passed`,

@@ -138,6 +138,11 @@ export class JobRun implements RunContext, RunControls {
     this.stopped.abort(new JobStoppingError(this.key));
   }
 
+  /** As when the shutdown runs out of time. */
+  cutOff(): void {
+    this.lease.lose('shutdown');
+  }
+
   /** Aborts the signal if the record, as last seen, asks for that. */
   checkCancelled(): void {
     const claim = this.around.repository.record?.claim;
@@ -215,8 +220,9 @@ export class JobRun implements RunContext, RunControls {
     const { claim, guarded } = this.start;
     const { repository, policy } = this.around;
     const { isCancelled, checkpointed } = this;
+    const isStopping = this.stopped.reason !== undefined;
     const canBeContinued = guarded && claim.manual !== 'call';
-    const status = endingOf({ body, loss, isCancelled, stopping: this.stopped.reason, canBeContinued });
+    const status = endingOf({ body, loss, isCancelled, isStopping, canBeContinued });
     const error =
       status === 'succeeded' ? undefined : body?.status === 'rejected' ? body.reason : this.aborted.reason;
 
@@ -224,7 +230,7 @@ export class JobRun implements RunContext, RunControls {
     const entry = entryFor(this.begun, status, now);
     if (wentWrong(entry)) entry.error = messageOf(error);
     // A body that reached its end is not run again just because its lease did not.
-    const mayRetry = guarded && body?.status !== 'fulfilled';
+    const mayRetry = guarded && !isCancelled && body?.status !== 'fulfilled';
     const retry = mayRetry
       ? retryAfter(claim, loss === 'shutdown' ? 'cut-off' : status, now, policy)
       : undefined;

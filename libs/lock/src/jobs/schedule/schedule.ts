@@ -143,6 +143,14 @@ export const scheduleOf = (spec: ScheduleSpec): Schedule => sharedSchedule(JSON.
 
 export const normalizeCron = (cron: string): string => cron.trim().toLowerCase().replace(/\s+/g, ' ');
 
+/** For an interval from a form or a table, where "6" was never meant as 6 ms. */
+export function checkIntervalText(every: unknown, owner: string): void {
+  if (typeof every !== 'string' || !(Number(every) < 1000)) return;
+  throw new LockConfigError(
+    `The interval of ${owner} needs a unit, as in '30s' or '6h', and not ${quote(every)}`,
+  );
+}
+
 export interface ScheduleSource {
   cron?: unknown;
   timeZone?: string | null;

@@ -17,6 +17,7 @@ import { JobRepositories } from '../record/job-repositories.js';
 import { JobEvents } from '../run/job-events.js';
 import { RunInterceptors } from '../run/run-interceptors.js';
 import { StoredScheduler } from '../stored/stored-scheduler.js';
+import { awaitReports } from './await-reports.js';
 import { DeclaredLoop } from './declared-loop.js';
 import { Dispatcher } from './dispatch.js';
 import type { JobLoop, LoopServices } from './job-loop.js';
@@ -37,6 +38,7 @@ export class JobScheduler {
   private phase: 'booting' | 'running' | 'closing' = 'booting';
   private readonly services: LoopServices;
   private readonly dispatchers = new Map<StoreClock, Dispatcher>();
+  private reported?: Promise<void>;
   private readonly ttlsWarnedOf = new Set<number>();
 
   constructor(
@@ -139,7 +141,8 @@ export class JobScheduler {
     for (const loop of this.started) this.stop(loop);
     this.stored.stop();
     this.runner.stopAll();
-    return this.services.work.idle();
+    this.reported ??= awaitReports(this.services, this.services.settings.clock.monotonic());
+    return this.reported.then(() => this.services.work.idle());
   }
 
   /** A job was changed by hand: tell this instance now, and the others through the change feed. */

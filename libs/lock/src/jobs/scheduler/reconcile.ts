@@ -77,6 +77,7 @@ export async function reconcile(job: Reconciling): Promise<RunStart | Wait> {
     }
     const askedAt = clock.monotonic();
     const written = await write(job, record, step);
+    if (written && step.delivers === 'reservation') return { wakeAt: Infinity };
     // A claim that is not started here is released by a later step.
     if (!written || !step.claim || !(state.active || request)) continue;
     const tooLate = tooLateError(clock.monotonic() - askedAt, policy.ttl);

@@ -5,7 +5,7 @@ import { checkJson, checkKey, options, validate } from '../../config/rules.js';
 import { LockConfigError } from '../../errors.js';
 import { quote } from '../../util/text.js';
 import type { StoredDefinition } from '../record/job-control.js';
-import { isSameSchedule, parseSchedule } from '../schedule/schedule.js';
+import { checkIntervalText, isSameSchedule, parseSchedule } from '../schedule/schedule.js';
 
 const MAX_DATA_BYTES = 16 * 1024;
 
@@ -39,6 +39,7 @@ export function parseStoredSchedule(given: StoredSchedule): NewDefinition {
   const label = (setting: string) => `${setting} of ${owner}`;
   const { handler, cron, every, timeZone, data } = validate(storedSchedule, given, label);
   if ((cron == null) === (every == null)) throw new LockConfigError(`Give ${owner} either cron or every`);
+  checkIntervalText(every, owner);
   // Never this machine's zone: the same call must mean the same on every instance.
   const source = { cron, every: every ?? undefined, timeZone: timeZone?.trim() || 'UTC' };
   return {
