@@ -5,6 +5,7 @@ import { config } from './config.js';
 const SCHEMA = `
   SELECT pg_advisory_xact_lock(hashtext('marketplace'));
   CREATE TABLE IF NOT EXISTS listings (id serial PRIMARY KEY, title text NOT NULL, score int NOT NULL);
+  ALTER TABLE listings ADD COLUMN IF NOT EXISTS seller_id int NOT NULL DEFAULT 1;
   CREATE TABLE IF NOT EXISTS boosts (
     id serial PRIMARY KEY,
     listing_id int NOT NULL REFERENCES listings,

@@ -12,14 +12,14 @@ const TTL = 10_000;
 export const BASELINE = 'baseline';
 export const rivals = (peers) => (process.env.BENCH_BASELINE ? [BASELINE] : peers);
 
-export async function ourApp(name, url, prefix = 'bench') {
+export async function ourApp(name, url, prefix = 'bench', providers = []) {
   const library = await import(name === BASELINE ? process.env.BENCH_BASELINE : 'nestjs-exclusive-cron');
   const { DistributedLockService, ExclusiveJobsService, LockModule, WithLock } = library;
   class Orders {
     @WithLock((key: string) => key, TTL)
     async update(_key: string) {}
   }
-  @Module({ imports: [LockModule.forRoot({ url, prefix })], providers: [Orders] })
+  @Module({ imports: [LockModule.forRoot({ url, prefix })], providers: [Orders, ...providers] })
   class AppModule {}
   const app = await NestFactory.createApplicationContext(AppModule, { logger: false });
   return {

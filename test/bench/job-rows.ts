@@ -1,45 +1,16 @@
 import { execFileSync } from 'node:child_process';
 import { PostgresServer, RedisServer } from '../../libs/dev-servers/src/index.js';
-import { sleep, until } from '../support/until.js';
+import { until } from '../support/until.js';
 import { OURS, ourApp, rivals } from './contenders.js';
-import { interleave, percentile, timed } from './measure.js';
+import { delays, laterTicks, mapValues } from './delays.js';
+import { interleave, timed } from './measure.js';
 import { PEER_SCHEDULERS } from './schedulers.js';
-import { startWorker, stopAll } from './workers.js';
-
-/**
- * Start delays of `count` jobs on three instances, for each of the first `ticks` ticks after all have booted.
- * `seconds` must divide a minute, or the cron expression is not a fixed period.
- */
-async function delays(name, count, seconds, ticks) {
-  const [redis, ...workers] = await Promise.all([
-    RedisServer.start(),
-    startWorker(),
-    startWorker(),
-    startWorker(),
-  ]);
-  const period = seconds * 1000;
-  const job = { name, url: redis.url, count, cron: `*/${seconds} * * * * *`, period, offset: 0 };
-  await Promise.all(workers.map((worker, index) => worker.ask('schedule', { ...job, first: index === 0 })));
-  const from = Math.ceil(Date.now() / period) * period;
-  await sleep(from + ticks * period - Date.now() - 100);
-  const starts = (await Promise.all(workers.map((worker) => worker.ask('starts')))).flat();
-  await Promise.all([stopAll(workers), redis.stop()]);
-  return Array.from({ length: ticks }, (_, index) => {
-    const own = starts.filter(({ tick }) => tick === from + index * period);
-    // A tick that has not started a whole period later counts as missed, and as that late.
-    const missed = count - new Set(own.map(({ key }) => key)).size;
-    const all = [...own.map(({ delay }) => delay), ...Array(missed).fill(period)];
-    return { p99: percentile(all, 0.99), missed };
-  });
-}
-
-const mapValues = (samples, change) =>
-  Object.fromEntries(Object.entries(samples).map(([name, rounds]) => [name, change(rounds)]));
-const laterTicks = (samples) => mapValues(samples, (rounds) => rounds.flatMap((ticks) => ticks.slice(1)));
 
 export const jobRows = {
   async tick(report) {
-    const samples = await interleave([OURS, ...rivals(PEER_SCHEDULERS)], 3, (name) => delays(name, 1, 1, 7));
+    const samples = await interleave([OURS, ...rivals(PEER_SCHEDULERS)], 3, (name) =>
+      delays(name, { count: 1, seconds: 1, ticks: 7 }),
+    );
     report(
       { title: 'Tick to start of body, 3 instances', unit: 'ms', goal: 1 / 1.2, lower: true, field: 'p99' },
       laterTicks(samples),
@@ -52,7 +23,7 @@ export const jobRows = {
       [10_000, 10, 4],
     ]) {
       const samples = await interleave([OURS, ...rivals(PEER_SCHEDULERS)], 2, (name) =>
-        delays(name, count, seconds, ticks),
+        delays(name, { count, seconds, ticks }),
       );
       const jobs = `${count.toLocaleString('en')} jobs due at once`;
       const p99 = { unit: 'ms', lower: true, field: 'p99' };

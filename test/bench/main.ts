@@ -8,8 +8,9 @@ import { jobRows } from './job-rows.js';
 import { lockRows } from './lock-rows.js';
 import { summarise } from './measure.js';
 import { runRows } from './run-rows.js';
+import { storedRows } from './stored-rows.js';
 
-const groups = { ...lockRows, ...jobRows, ...runRows };
+const groups = { ...lockRows, ...jobRows, ...runRows, ...storedRows };
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {

@@ -2,12 +2,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Link } from '../support/proxy.js';
 import { openContender } from './contenders.js';
-import { throughput } from './measure.js';
-import { schedulers } from './schedulers.js';
+import { throughput, timed } from './measure.js';
+import { handlerApp, schedulers } from './schedulers.js';
 
 let contender;
+let fill;
 const starts = [];
 const now = () => performance.timeOrigin + performance.now();
+
+function heap() {
+  globalThis.gc();
+  return process.memoryUsage().heapUsed;
+}
 
 const tasks = {
   async open({ name, url, retry }) {
@@ -42,10 +48,6 @@ const tasks = {
   },
 
   async hold({ count, duration }) {
-    const heap = () => {
-      globalThis.gc();
-      return process.memoryUsage().heapUsed;
-    };
     const before = heap();
     const releases = [];
     while (releases.length < count) {
@@ -62,8 +64,26 @@ const tasks = {
     return { bytes, cpu: (user + system) / 1e6, lost: count - (await contender.countHeld()) };
   },
 
-  schedule: (job) =>
-    schedulers[job.name](job, (key, tick) => starts.push({ key, tick, delay: now() - tick })),
+  async schedule(job) {
+    fill = await schedulers[job.name](job, (key, tick) => starts.push({ key, tick, delay: now() - tick }));
+  },
+  async fill(times) {
+    await fill?.(times);
+  },
+
+  /** Boots with the stored schedules that are there, and then does nothing for `idleFor`. */
+  async load({ url, prefix, idleFor }) {
+    await (await handlerApp(url, () => {}, 'warm-up')).app.close();
+    const before = heap();
+    const boot = await timed(() => handlerApp(url, () => {}, prefix));
+    await sleep(3000);
+    const bytes = heap() - before;
+    await sleep(1000);
+    const began = process.cpuUsage();
+    await sleep(idleFor);
+    const { user, system } = process.cpuUsage(began);
+    return { boot, bytes, idle: (user + system) / 1000 };
+  },
   starts: () => starts,
 
   /** A link that delays one direction by a timer's millisecond. */

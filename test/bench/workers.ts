@@ -1,8 +1,10 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 
-export async function startWorker() {
+/** `execPath` is another Node. */
+export async function startWorker(execPath?) {
   const child = fork(new URL('worker.js', import.meta.url), {
+    execPath,
     execArgv: ['--expose-gc'],
     stdio: ['ignore', 'inherit', 'inherit', 'ipc'],
   });

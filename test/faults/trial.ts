@@ -22,6 +22,11 @@ const JOBS = [
   { key: 'caught-up', every: 250, duration: 2, options: { catchUp: { within: '1m', all: true } } },
   { key: 'stepped', every: 1000, steps: 20, duration: 30, options: { onCrash: 'rerun' } },
 ].map((job) => ({ ...job, ttl: TTL }));
+/** Each has a handler of its own name. The observer stores them once, so after a loss of data they must be restored. */
+const STORED_JOBS = [
+  { key: 'stored-quick', every: 400, duration: 2 },
+  { key: 'stored-stepped', every: 1000, steps: 10, duration: 30, options: { onCrash: 'rerun' } },
+].map((job) => ({ ...job, ttl: TTL, stored: true }));
 const LOCKS = ['x', 'x', 'y', 'z'].map((key) => ({ key, ttl: TTL, duration: 120 }));
 /** Each instance holds one lock all the time. It must last through repeated blocks, and through any loss of data. */
 const STEADY_TTL = 7500;
@@ -44,7 +49,8 @@ export async function trial({
 }) {
   const store = await STORES[name]();
   const options = { url: store.url, historyLimit: 10_000, storeTimeout: 1000 };
-  const fleet = new Fleet({ options, jobs: JOBS, locks: LOCKS, steady: STEADY_TTL, ...spec });
+  const jobs = spec.library || spec.jobs ? JOBS : [...JOBS, ...STORED_JOBS];
+  const fleet = new Fleet({ options, jobs, locks: LOCKS, steady: STEADY_TTL, ...spec });
   const links = new Map();
   for (const instance of NAMES) {
     links.set(instance, await Promise.all(store.nodes.map(({ port }) => Link.to(port))));
@@ -60,9 +66,9 @@ export async function trial({
       ports: Object.fromEntries(links.get(instance).map((link) => [link.target, link.port])),
     });
 
-  const history = new Map(JOBS.map(({ key }) => [key, []]));
+  const history = new Map(jobs.map(({ key }) => [key, []]));
   const readHistory = async () => {
-    for (const { key } of JOBS) {
+    for (const { key } of jobs) {
       history.get(key).push(
         ...(await until(() =>
           observer
@@ -76,7 +82,7 @@ export async function trial({
   const progress = () => {
     const since = monotonic();
     const idle = () =>
-      [...JOBS, ...LOCKS].filter(
+      [...jobs, ...LOCKS].filter(
         ({ key }) => !(fleet.notes.findLast((note) => note.type === 'write' && note.key === key)?.at > since),
       );
     return until(() => !idle().length, 15_000).then(
@@ -147,6 +153,9 @@ export async function trial({
 
   try {
     await Promise.all(NAMES.map(start));
+    for (const { key, every } of jobs.filter(({ stored }) => stored)) {
+      await observer.get(ExclusiveJobsService).schedule({ key, handler: key, every });
+    }
     const from = Date.now();
     let faults = 0;
     for (const { main, faults: others } of rounds(seed, NAMES, store, only)) {
@@ -170,7 +179,7 @@ export async function trial({
       }
       await sleep(2000);
       await readHistory();
-      for (const job of JOBS) {
+      for (const job of jobs) {
         const result = findUnaccounted(fleet.notes, history.get(job.key), job, from, to);
         ticks += result.ticks;
         violations.push(...result.lost);

@@ -2,7 +2,7 @@ import { expect, test } from '@jest/globals';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { accepts } from '../../libs/dev-servers/src/index.js';
-import { later } from '../support/fixtures.js';
+import { boot, later } from '../support/fixtures.js';
 import { until } from '../support/until.js';
 
 function demo(...flags) {
@@ -26,6 +26,22 @@ test('the demo subtracts each boost once although a winner is killed, finishes a
     Array.from({ length: 8 }, () => fetch(`${app}/listings/1/boosts`, { method: 'POST' })),
   );
   expect(purchases.filter(({ status }) => status === 201)).toHaveLength(3);
+
+  const digest = (method, body?, seller = 1) =>
+    fetch(`${app}/sellers/${seller}/digest`, {
+      method,
+      body: JSON.stringify(body),
+      headers: { 'content-type': 'application/json' },
+    });
+  const chosen = await (await digest('PUT', { hour: 8, timeZone: 'Asia/Tokyo' })).json();
+  expect(chosen.nextDigest).toMatch('T23:00:00.000Z');
+  const refused = [{ hour: 24 }, { hour: 8, timeZone: 'Nowhere' }].map((body) => digest('PUT', body));
+  const answers = await Promise.all([...refused, digest('PUT', { hour: 8 }, 99)]);
+  expect(answers.map(({ status }) => status)).toEqual([400, 400, 404]);
+  const { jobs } = await boot({ url: `redis://127.0.0.1:${redisPort}` });
+  await jobs.trigger('seller-digest:1');
+  await until(async () => (await jobs.history('seller-digest:1'))[0]?.outcome === 'succeeded');
+  expect([(await digest('DELETE')).status, await jobs.keys({ handler: 'seller-digest' })]).toEqual([204, []]);
 
   run.child.kill('SIGINT');
   expect(await run.code).toBe(130);

@@ -14,7 +14,7 @@ const IMPORTS = {
   '@nestjs/common': 'Controller Get Injectable Module Param Post UseInterceptors',
   '@nestjs/schedule': 'Cron CronExpression Interval ScheduleModule',
   'nestjs-exclusive-cron':
-    'commitOnce currentRun DistributedLockService ExclusiveCron ExclusiveJobsService LeaderElection LockModule WithLock type:CronRun type:Leadership type:LockStore',
+    'commitOnce currentRun DistributedLockService ExclusiveCron ExclusiveJobsService JobHandler LeaderElection LockModule WithLock type:CronRun type:Leadership type:LockStore',
 };
 const AMBIENT = `
 declare const locks: import('nestjs-exclusive-cron').DistributedLockService;

@@ -126,17 +126,22 @@ function lockByHand(job) {
   };
 }
 
+/** Version 0.1.0 has no stored schedules. */
+const ownJobs = (spec.jobs ?? []).filter(({ stored }) => !stored || library.JobHandler);
+
 class Jobs {}
-for (const job of spec.jobs ?? []) {
+for (const job of ownJobs) {
   const descriptor = {
     value: spec.byHand ? lockByHand(job) : (run) => body(job, run),
     configurable: true,
     writable: true,
   };
-  const decorators = [
-    job.cron ? Cron(job.cron) : Interval(job.every),
-    ...(spec.byHand ? [] : [ExclusiveCron(job.key, job.ttl, job.options)]),
-  ];
+  const decorators = job.stored
+    ? [library.JobHandler(job.key, job.ttl, job.options)]
+    : [
+        job.cron ? Cron(job.cron) : Interval(job.every),
+        ...(spec.byHand ? [] : [ExclusiveCron(job.key, job.ttl, job.options)]),
+      ];
   Object.defineProperty(
     Jobs.prototype,
     job.key,

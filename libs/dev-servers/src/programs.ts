@@ -19,6 +19,7 @@ const SOURCES = {
   postgres: { binary: 'initdb', apt: 'postgresql', conda: 'postgresql', brew: 'postgresql@17' },
   pgbouncer: { binary: 'pgbouncer', apt: 'pgbouncer', conda: 'pgbouncer', brew: 'pgbouncer' },
   prometheus: { binary: 'prometheus', apt: 'prometheus', conda: 'prometheus', brew: 'prometheus' },
+  'node-22': { binary: 'node', conda: 'nodejs=22', pinned: true },
 } satisfies Record<string, Source>;
 
 export type ProgramName = keyof typeof SOURCES;

@@ -6,6 +6,7 @@ import { MAX_HISTORY } from '../config/settings.js';
 import { JobNotFoundError, LockConfigError } from '../errors.js';
 import { kindOf } from '../stores/client/failure.js';
 import { mapLimited, MAX_PARALLEL } from '../util/map-limited.js';
+import { reusedIfSlow } from '../util/reused-if-slow.js';
 import { messageOf, quote } from '../util/text.js';
 import { Fleet } from './fleet/fleet.js';
 import { isAlive, type Member } from './fleet/members.js';
@@ -76,6 +77,9 @@ const listOptions = options({
 /** The reading half of `ExclusiveJobsService`. */
 @Injectable()
 export class JobQueries {
+  /** For the pages after the first, so that paging through many jobs does not list them all for each page. */
+  private readonly recentKeys = reusedIfSlow(() => this.repositories.keys());
+
   constructor(
     @Inject(JobRepositories) private readonly repositories: JobRepositories,
     @Inject(Fleet) private readonly fleet: Fleet,
@@ -121,7 +125,7 @@ export class JobQueries {
     { handler, prefix = '', after = '', limit = Infinity }: KeysOptions,
     among?: string[],
   ) {
-    const all = among ?? (await this.repositories.keys(prefix));
+    const all = among ?? (await (after ? this.recentKeys() : this.repositories.keys()));
     const keys = all.filter((key) => key > after && key.startsWith(prefix));
     if (handler === undefined) return keys.slice(0, limit);
     const found: string[] = [];

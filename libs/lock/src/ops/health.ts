@@ -3,7 +3,7 @@ import * as terminus from '@nestjs/terminus';
 import { ExclusiveJobsService } from '../jobs/exclusive-jobs.service.js';
 import { DistributedLockService } from '../locks/distributed-lock.service.js';
 import { messageOf } from '../util/text.js';
-import { reusedIfSlow } from './survey.js';
+import { reusedIfSlow } from '../util/reused-if-slow.js';
 
 const MAX_NAMED = 20;
 

@@ -13,7 +13,7 @@ import type { CronRun } from '../jobs/run/cron-run.js';
 import { isCausedByShutdown } from '../jobs/run/ending.js';
 import { DistributedLockService } from '../locks/distributed-lock.service.js';
 import { messageOf } from '../util/text.js';
-import { reusedIfSlow } from './survey.js';
+import { reusedIfSlow } from '../util/reused-if-slow.js';
 
 const SCOPE = 'nestjs-exclusive-cron';
 /** Jobs past this many share one label, and so do the stored schedules of one handler. Lock keys are never labels. */

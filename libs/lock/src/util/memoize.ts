@@ -1,6 +1,6 @@
 /** Remembers up to `limit` results, and then starts again. */
-export function memoize<Result>(limit: number, compute: (key: string) => Result): (key: string) => Result {
-  const results = new Map<string, Result>();
+export function memoize<Key, Result>(limit: number, compute: (key: Key) => Result): (key: Key) => Result {
+  const results = new Map<Key, Result>();
   return (key) => {
     let result = results.get(key);
     if (result === undefined) {

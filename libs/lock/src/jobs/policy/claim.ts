@@ -28,13 +28,11 @@ export function claim(
     lockOnly: attempt.lockOnly,
   };
   update.claim = claimed;
-  return update
-    .closeSkippedRange()
-    .set({
-      claim: claimed,
-      running: true,
-      tokenFloor: undefined,
-      progress: undefined,
-      reservedUntil: undefined,
-    });
+  return update.closeSkippedRange().set({
+    claim: claimed,
+    running: true,
+    tokenFloor: undefined,
+    progress: undefined,
+    reservedUntil: undefined,
+  });
 }

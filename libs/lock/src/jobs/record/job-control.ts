@@ -26,6 +26,8 @@ export interface JobControl {
   changed?: { to: ScheduleSpec; at: number };
   /** Set if the job is a stored schedule. */
   stored?: StoredDefinition;
+  /** `stored` has changed, and the change feed may not say so yet. */
+  unpublished?: true;
   /** Kept for a while after `unschedule`, so that an instance that has not heard of that cannot restore the schedule. */
   unscheduled?: true;
 }
@@ -47,6 +49,7 @@ const FORMAT: SideFormat<JobControl> = {
         version: v.number(),
       }),
     ),
+    unpublished: v.optional(v.literal(true)),
     unscheduled: v.optional(v.literal(true)),
   }),
   empty: { rev: 0 },

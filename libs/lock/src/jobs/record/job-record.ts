@@ -144,7 +144,7 @@ export interface JobRecord {
   progress?: Progress;
   /** The fleet has put `schedule` in force. Version 0.1.0 drops this when it writes its own. */
   agreed?: true;
-  /** For a stored schedule: the `version` that the fleet has been told of. 0 once it is unscheduled. */
+  /** For a stored schedule: the `version` of its definition that is in force. 0 once it is unscheduled. */
   version?: number;
 }
 

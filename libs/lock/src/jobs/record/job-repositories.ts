@@ -26,19 +26,18 @@ export class JobRepositories {
     return new JobRepository(job, this.store, this, this.settings);
   }
 
-  /** Of the jobs that start with `prefix`, sorted. */
-  async keys(prefix = ''): Promise<string[]> {
-    return (await this.jobsWith(recordKey(''), prefix)).sort();
+  /** Sorted. */
+  async keys(): Promise<string[]> {
+    return (await this.jobsWith(recordKey(''))).sort();
   }
 
   /** The jobs that have a control record, which every stored schedule has. */
   keysWithControl(): Promise<string[]> {
-    return this.jobsWith(`${CONTROL}:`, '');
+    return this.jobsWith(`${CONTROL}:`);
   }
 
-  private async jobsWith(kind: string, prefix: string): Promise<string[]> {
-    const start = kind + prefix;
+  private async jobsWith(kind: string): Promise<string[]> {
     const names = await this.store.recordKeys();
-    return names.filter((name) => name.startsWith(start)).map((name) => name.slice(kind.length));
+    return names.filter((name) => name.startsWith(kind)).map((name) => name.slice(kind.length));
   }
 }

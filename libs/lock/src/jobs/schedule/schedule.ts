@@ -1,10 +1,9 @@
-import type { Zone } from 'luxon';
 import { parseDuration } from '../../config/duration.js';
 import { LockConfigError } from '../../errors.js';
 import { memoize } from '../../util/memoize.js';
 import { messageOf, quote } from '../../util/text.js';
 import { CronMatcher } from './cron-matcher.js';
-import { readZone, zoneName } from './zone.js';
+import { offsetsIn, zoneName } from './zone.js';
 
 const HOUR = 3_600_000;
 
@@ -84,13 +83,12 @@ class GridSchedule extends Schedule {
  */
 class CronSchedule extends Schedule {
   private readonly matcher: CronMatcher;
-  private readonly zone: Zone;
+  private readonly offsetAt: (time: number) => number;
 
   constructor(spec: { cron: string; zone: string }) {
     super(spec);
     this.matcher = new CronMatcher(spec.cron);
-    this.zone = readZone(spec.zone);
-    if (!this.zone.isValid) throw new Error(`unknown time zone ${quote(spec.zone)}`);
+    this.offsetAt = offsetsIn(spec.zone);
   }
 
   protected override roundDown(time: number): number {
@@ -120,10 +118,6 @@ class CronSchedule extends Schedule {
     }
   }
 
-  private offsetAt(time: number): number {
-    return this.zone.offset(time) * 60_000;
-  }
-
   private changeBetween(low: number, high: number, offset: number): number {
     while (high - low > 1000) {
       const middle = this.roundDown((low + high) / 2);
@@ -134,7 +128,7 @@ class CronSchedule extends Schedule {
   }
 }
 
-const sharedSchedule = memoize(1000, (text): Schedule => {
+const sharedSchedule = memoize(1000, (text: string): Schedule => {
   const spec: ScheduleSpec = JSON.parse(text);
   return 'cron' in spec ? new CronSchedule(spec) : new GridSchedule(spec);
 });

@@ -1,4 +1,6 @@
 import { FixedOffsetZone, IANAZone, Info, SystemZone, type Zone } from 'luxon';
+import { memoize } from '../../util/memoize.js';
+import { quote } from '../../util/text.js';
 
 /** What Luxon takes for the zone of the machine that asks. */
 const isMachines = (name?: string | null) => !name || /^(local|system|default)$/i.test(name);
@@ -19,3 +21,20 @@ export function zoneName(timeZone?: string | null, utcOffset?: number | null): s
 
 /** Version 0.1.0 could store "the machine's zone". Every reader takes that for UTC, until an instance stores its own. */
 export const readZone = (stored?: string): Zone => Info.normalizeZone(isMachines(stored) ? 'UTC' : stored);
+
+/** About 18 hours, in which no zone changes its offset twice. It can be halved down to a second. */
+const SPAN = 2 ** 16 * 1000;
+
+/** Gives a function for the zone's offset at a time, in milliseconds. */
+export const offsetsIn = memoize(1000, (name: string) => {
+  const zone = readZone(name);
+  if (!zone.isValid) throw new Error(`unknown time zone ${quote(name)}`);
+  // For speed with many schedules: `Intl` is slow, so it is asked only about the ends of spans, which they share.
+  const offsetAt = memoize(2000, (time: number) => zone.offset(time) * 60_000);
+  return (time: number): number => {
+    for (let span = SPAN; ; span /= 2) {
+      const start = Math.floor(time / span) * span;
+      if (span === 1000 || offsetAt(start) === offsetAt(start + span)) return offsetAt(start);
+    }
+  };
+});

@@ -1,6 +1,7 @@
 import { declarersOf, isAlive, jitterAmong } from '../fleet/members.js';
 import { RecordUpdate } from '../policy/record-update.js';
 import { changeSchedule } from '../policy/schedule-in-force.js';
+import type { ChangeFeed } from '../record/change-feed.js';
 import { givenSchedule, type JobControl } from '../record/job-control.js';
 import { type JobRecord, openClaim, revised } from '../record/job-record.js';
 import type { JobRepository } from '../record/job-repository.js';
@@ -10,7 +11,7 @@ import type { LoopServices } from '../scheduler/job-loop.js';
 // A stored schedule is defined in the job's control record. These bring the job's own record into line with that.
 // Whoever changes the definition does so, and any instance that finds it left undone.
 
-type Services = Pick<LoopServices, 'settings' | 'events' | 'changes' | 'fleet'>;
+type Services = Pick<LoopServices, 'settings' | 'events' | 'fleet'>;
 
 const UNSCHEDULED = 0;
 
@@ -27,14 +28,20 @@ export async function applyStored(repository: JobRepository, services: Services)
   const { job, record } = repository;
   const control = repository.control.value;
   if (isApplied(control, record)) return true;
-  // First, so that a record with this version proves that the fleet has been told.
-  await services.changes.publishOrThrow(job);
   const update = record
     ? await updateFor(record, control, { repository, services })
     : new RecordUpdate(await newRecord(control, { repository, services }));
   if (!(await repository.write(record, update.set({ version: control.stored!.version })))) return false;
   for (const entry of update.discovered) services.events.discovered(job, entry);
   return true;
+}
+
+/** Tells the fleet of the definition as it was last read, unless that is known to have been done. */
+export async function publishStored({ job, control }: JobRepository, changes: ChangeFeed): Promise<void> {
+  const { unpublished, stored } = control.value;
+  if (!unpublished) return;
+  await changes.publishOrThrow(job);
+  await control.update((now) => (now.stored?.version === stored?.version ? { unpublished: undefined } : {}));
 }
 
 interface Around {

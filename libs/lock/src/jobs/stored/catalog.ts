@@ -7,6 +7,7 @@ import { coalesce } from '../../util/coalesce.js';
 import { mapLimited } from '../../util/map-limited.js';
 import type { JobRepositories } from '../record/job-repositories.js';
 import type { JobRepository } from '../record/job-repository.js';
+import { publishStored } from './apply-stored.js';
 import { type StoredContext, StoredJob } from './stored-job.js';
 
 const MAX_SCHEDULES = 250_000;
@@ -118,10 +119,11 @@ export class Catalog {
   }
 
   private async read(): Promise<void> {
-    if (this.mustScan && this.keepsAll) await this.scan();
+    const isFromScan = this.mustScan && this.keepsAll;
+    if (isFromScan) await this.scan();
     const keys = [...this.unread];
     this.unread.clear();
-    await mapLimited(keys, (key) => this.readOne(key));
+    await mapLimited(keys, (key) => this.readOne(key, { isFromScan }));
   }
 
   private async scan(): Promise<void> {
@@ -135,10 +137,14 @@ export class Catalog {
     }
   }
 
-  private async readOne(key: string): Promise<void> {
+  private async readOne(key: string, { isFromScan }: { isFromScan: boolean }): Promise<void> {
     if (!this.keepsAll) return;
     try {
-      await this.change(key, ({ control }) => control.read());
+      await this.change(key, async (repository) => {
+        await repository.control.read();
+        // Its writer may have died before it told the others.
+        if (isFromScan) await publishStored(repository, this.repositories.changes);
+      });
     } catch (error) {
       if (kindOf(error) === 'bug') this.context.services.events.cannotRun(key, error);
       else this.unread.add(key);

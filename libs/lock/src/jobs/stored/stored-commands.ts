@@ -10,7 +10,7 @@ import type { JobRepository } from '../record/job-repository.js';
 import { JobEvents } from '../run/job-events.js';
 import { isSameSchedule } from '../schedule/schedule.js';
 import { JobScheduler } from '../scheduler/job-scheduler.js';
-import { applyStored, isApplied, removeUnscheduled } from './apply-stored.js';
+import { applyStored, isApplied, publishStored, removeUnscheduled } from './apply-stored.js';
 import {
   isSameDefinition,
   type NewDefinition,
@@ -23,6 +23,7 @@ const REMOVED: Partial<JobControl> = {
   override: undefined,
   changed: undefined,
   production: undefined,
+  unpublished: undefined,
   unscheduled: true,
 };
 
@@ -48,6 +49,7 @@ export class StoredCommands {
         await control.update((before) => this.redefined(before, definition, repository.time.now()));
       }
       if (!isApplied(control.value, repository.record)) await this.apply(repository);
+      await publishStored(repository, this.repositories.changes);
     });
   }
 
@@ -68,7 +70,7 @@ export class StoredCommands {
   /** Brings the job's record into line with its stored schedule. */
   apply(repository: JobRepository): Promise<void> {
     const { settings, events, fleet } = this;
-    const services = { settings, events, fleet, changes: this.repositories.changes };
+    const services = { settings, events, fleet };
     return repository.retry(
       async () => !(await repository.control.read()).stored || applyStored(repository, services),
     );
@@ -92,6 +94,7 @@ export class StoredCommands {
       // A new schedule must not be hidden by an earlier `reschedule`.
       override: keepsSchedule ? override : undefined,
       production: this.settings.environment === 'production' || production,
+      unpublished: true,
       unscheduled: undefined,
     };
   }

@@ -2,7 +2,7 @@
 const CHEAP = 250;
 const LONGEST_REUSE = 300_000;
 
-/** For probes and scrapes that list every job. However many there are, that takes a twentieth of the time at most. */
+/** For calls that go through every job, again and again. However many there are, that takes a twentieth of the time at most. */
 export function reusedIfSlow<Result>(survey: () => Promise<Result>): () => Promise<Result> {
   let latest: Promise<Result>;
   let staleAt = 0;
