@@ -11,8 +11,8 @@ export class Turnstile<Item> {
     private readonly admit: (item: Item) => Promise<void>,
   ) {}
 
-  get waiting(): Item[] {
-    return this.queue.items;
+  get hasWaiting(): boolean {
+    return this.queue.size > 0;
   }
 
   join(entry: TimedEntry<Item>, at: number): void {

@@ -1,4 +1,4 @@
-import { type Attempt, attemptOf, type Claim, highestToken, NO_TICK, startOf } from '../record/job-record.js';
+import { type Attempt, type Claim, highestToken, NO_TICK, startOf } from '../record/job-record.js';
 import { scheduleOf } from '../schedule/schedule.js';
 import type { Situation } from './decide.js';
 import type { RecordUpdate } from './record-update.js';
@@ -17,8 +17,12 @@ export function claim(
   const token = Math.max(startedAt * 1000, highestToken(record) + 1000);
 
   const claimed: Claim = {
-    ...attemptOf(attempt),
     tick: isManualTick ? startedAt : attempt.tick,
+    attempt: attempt.attempt,
+    manual: attempt.manual,
+    crashed: attempt.crashed,
+    handovers: attempt.handovers,
+    continues: attempt.continues,
     owner: state.nextOwner,
     token,
     startedAt: token === startedAt * 1000 ? undefined : startedAt,

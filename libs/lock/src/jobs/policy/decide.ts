@@ -106,7 +106,7 @@ export function decide(situation: Situation): RecordUpdate | Wait {
   if (!situation.record) return update;
   const backOffs = allowed.map(({ at }) => at).filter((at) => at > now);
   const wakeAt = Math.min(onTicks.wakeAt, ...backOffs, isReserved ? reservedUntil : Infinity);
-  return { ...onTicks, wakeAt, needsRoomSince: ready && (ready.at || ready.tick) };
+  return { wakeAt, hasBacklog: onTicks.hasBacklog, needsRoomSince: ready && (ready.at || ready.tick) };
 }
 
 function newRecord({ state, now, forgotten = { token: 0, tick: 0 } }: Situation): JobRecord {

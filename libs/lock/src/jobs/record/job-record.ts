@@ -165,12 +165,42 @@ export const highestToken = (record: JobRecord): number => record.claim?.token ?
 export const openClaim = (record: JobRecord | undefined): Claim | undefined =>
   record?.running ? record.claim : undefined;
 
-/** A copy as the next write, with any fields that a later release has added. */
-export const revised = (record: JobRecord, changes?: Partial<JobRecord>): JobRecord => ({
-  ...record,
-  ...changes,
-  rev: record.rev + 1,
-});
+/**
+ * Equal records must be equal text, because writes compare text. So known fields come first, in this order, and then
+ * any that a later release has added. For speed, they are named one by one: a spread takes several times as long.
+ */
+export function copyOf(record: JobRecord): JobRecord {
+  const copy = {
+    rev: record.rev,
+    tick: record.tick,
+    source: record.source,
+    schedule: record.schedule,
+    since: record.since,
+    claim: record.claim,
+    running: record.running,
+    due: record.due,
+    gap: record.gap,
+    paused: record.paused,
+    pausedAt: record.pausedAt,
+    pausesAhead: record.pausesAhead,
+    tokenFloor: record.tokenFloor,
+    production: record.production,
+    lastSuccess: record.lastSuccess,
+    progress: record.progress,
+    agreed: record.agreed,
+    version: record.version,
+    reservedUntil: record.reservedUntil,
+  } satisfies Record<keyof JobRecord, unknown>;
+  for (const field in record) if (!(field in copy)) Reflect.set(copy, field, Reflect.get(record, field));
+  return copy;
+}
+
+/** A copy as the next write. */
+export function revised(record: JobRecord, changes?: Partial<JobRecord>): JobRecord {
+  const copy = Object.assign(copyOf(record), changes);
+  copy.rev = record.rev + 1;
+  return copy;
+}
 
 /** `lastSuccess` once this attempt has succeeded. It never goes back to an earlier tick, and if it is unknown it stays so. */
 export function lastSuccessAfter({ lastSuccess }: JobRecord, success: Success): JobRecord['lastSuccess'] {

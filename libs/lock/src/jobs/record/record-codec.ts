@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import { UnreadableRecordError } from '../../errors.js';
 import type { ScheduleSpec } from '../schedule/schedule.js';
-import { type Claim, type JobRecord, type LogEntry } from './job-record.js';
+import { type Claim, copyOf, type JobRecord, type LogEntry } from './job-record.js';
 
 /** Within what a `Date` can hold. */
 const time = v.pipe(v.number(), v.minValue(-8.64e15), v.maxValue(8.64e15));
@@ -46,31 +46,11 @@ const logEntry = v.union([
   v.object({ ...attempt, outcome: v.string(), instance: v.string(), startedAt: time, endedAt: time }),
 ]);
 
-/** Equal records must be equal text, because writes compare text. So known fields come first, in this order. */
-const FIELD_ORDER: Record<keyof JobRecord, undefined> = {
-  rev: undefined,
-  tick: undefined,
-  source: undefined,
-  schedule: undefined,
-  since: undefined,
-  claim: undefined,
-  running: undefined,
-  due: undefined,
-  gap: undefined,
-  paused: undefined,
-  pausedAt: undefined,
-  pausesAhead: undefined,
-  tokenFloor: undefined,
-  production: undefined,
-  lastSuccess: undefined,
-  progress: undefined,
-  agreed: undefined,
-  version: undefined,
-  reservedUntil: undefined,
-};
-
-export const encodeRecord = (record: JobRecord): string =>
-  JSON.stringify({ ...FIELD_ORDER, ...record, due: record.due?.length ? record.due : undefined });
+export function encodeRecord(record: JobRecord): string {
+  const copy = copyOf(record);
+  if (copy.due?.length === 0) copy.due = undefined;
+  return JSON.stringify(copy);
+}
 
 /** Text that an encoded record contains for exactly as long as this claim is open. */
 export const openClaimMarker = (claim: Claim): string => `"claim":${JSON.stringify(claim)},"running":true`;

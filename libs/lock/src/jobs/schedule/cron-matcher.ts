@@ -35,7 +35,9 @@ export class CronMatcher {
     this.hours = valuesOf('hour');
     this.minutes = valuesOf('minute');
     this.seconds = valuesOf('second');
-    this.firstDayFrom = dayFinder(`${textOf('dayOfMonth', 31)} ${textOf('month', 12)} ${textOf('dayOfWeek', 7)}`);
+    this.firstDayFrom = dayFinder(
+      `${textOf('dayOfMonth', 31)} ${textOf('month', 12)} ${textOf('dayOfWeek', 7)}`,
+    );
     // Hours 0 to 22 count as every hour, because such jobs must keep the ticks that they have.
     this.isFixedTime = this.hours.filter((hour) => hour < 23).length < 23;
   }
@@ -49,7 +51,8 @@ export class CronMatcher {
 
   /** The first time of day that matches after this one, or Infinity. In milliseconds since midnight. */
   private timeAfter(time: number): number {
-    const timeOf = (hour: number, minute: number, second: number) => ((hour * 60 + minute) * 60 + second) * 1000;
+    const timeOf = (hour: number, minute: number, second: number) =>
+      ((hour * 60 + minute) * 60 + second) * 1000;
     const [lastMinute, lastSecond] = [this.minutes.at(-1)!, this.seconds.at(-1)!];
     const hour = this.hours.find((one) => timeOf(one, lastMinute, lastSecond) > time);
     if (hour === undefined) return Infinity;

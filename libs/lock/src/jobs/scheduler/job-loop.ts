@@ -194,7 +194,10 @@ export abstract class JobLoop {
   }
 
   /** Gives the claim to run, if this instance won one. */
-  private async reconcile(asked: {
+  private async reconcile({
+    request,
+    hasRoom,
+  }: {
     request?: DirectRequest;
     hasRoom: boolean;
   }): Promise<RunStart | undefined> {
@@ -204,7 +207,7 @@ export abstract class JobLoop {
     stalled.delete(this);
     try {
       const result = await repository.serialized(() =>
-        reconcile({ repository, policy: this.job.policy, state, services, expectsToLose, ...asked }),
+        reconcile({ repository, policy: this.job.policy, state, services, expectsToLose, request, hasRoom }),
       );
       this.loggedError = undefined;
       if ('claim' in result) return result;

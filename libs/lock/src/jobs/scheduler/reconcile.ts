@@ -112,7 +112,7 @@ async function wait(job: Reconciling, step: Wait, now: number): Promise<Wait> {
   if (success?.checkpointed && state.active) await repository.checkpoints.keepCopyOf(success);
   const askFleetAt = state.mustAskFleet ? now : (state.followsOtherUntil ?? Infinity);
   return {
-    ...step,
+    needsRoomSince: step.needsRoomSince,
     wakeAt: Math.min(step.wakeAt, nextCrashCheck(job, step, now), Math.max(askFleetAt, now + 1)),
   };
 }

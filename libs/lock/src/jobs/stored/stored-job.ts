@@ -14,7 +14,7 @@ import { removeUnscheduled } from './apply-stored.js';
 import type { RunningHandler } from './running-handler.js';
 import type { Checkable } from './spot-checks.js';
 import { type LoopKeeper, StoredLoop } from './stored-loop.js';
-import { askingTime, patienceFor, SPOT_CHECK_RANK } from './tick-timing.js';
+import { askingTime, patienceFor, SPOT_CHECK_RANK, spotCheckAfter } from './tick-timing.js';
 
 /** How soon the record of an unscheduled job is tried again, if the store could not delete it. */
 const REMOVAL_RETRY = 5000;
@@ -100,7 +100,13 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
   onDue(now: number): 'look' | 'spot-check' | 'queued' {
     // A tick that finds its own job running needs no room to be skipped or queued.
     if (this.timerFor !== 'tick' || this.loop?.state.currentRun) return 'look';
-    if (this.rank === SPOT_CHECK_RANK) return this.loop ? 'look' : 'spot-check';
+    if (this.rank === SPOT_CHECK_RANK) {
+      if (this.loop) return 'look';
+      if (!this.handler!.room.hasWaiting) return 'spot-check';
+      // The others are probably as far behind as this instance, and checking on them would only add to that.
+      this.setTimer('tick', spotCheckAfter(now));
+      return 'queued';
+    }
     this.setTimer('patience', Math.ceil(now + patienceFor(this.gap)));
     this.queueForRoom(askingTime(this.nextStart, this.gap, this.rank));
     return 'queued';
@@ -192,9 +198,13 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
     return Math.min(this.handler!.ranking.rankOf(this.key), SPOT_CHECK_RANK);
   }
 
-  private newLoop({ job }: RunningHandler): StoredLoop {
-    const own = { ...job, policy: { ...job.policy, key: this.key }, schedule: scheduleOf(this.spec!) };
-    const loop = new StoredLoop(own, this.repository, this.context.services, this);
+  private newLoop(handler: RunningHandler): StoredLoop {
+    const loop = new StoredLoop(
+      handler.jobFor(this.key, scheduleOf(this.spec!)),
+      this.repository,
+      this.context.services,
+      this,
+    );
     loop.state.resume(this);
     return loop;
   }

@@ -9,15 +9,18 @@ const SPOT_CHECK_DELAY = 3000;
 /** Spot checks are made together, so ticks at many different times need no more of them. */
 const SPOT_CHECK_INTERVAL = 500;
 /** Less than `SPOT_CHECK_DELAY` and `MISSED_AFTER`, so that others do not take a tick that waits for a lost one. */
-const PATIENCE = 1500;
+const PATIENCE = 2500;
 
 /** The first instance asks on time, the second a little later, and the others after that. */
 export function askingTime(start: number, gap: number, rank: number): number {
   if (rank === 0) return start;
   if (rank < SPOT_CHECK_RANK) return start + Math.min(SECOND_DELAY, Math.ceil(gap / 4));
   if (gap < 2 * SPOT_CHECK_DELAY) return start + Math.ceil(gap / 2);
-  return Math.ceil((start + SPOT_CHECK_DELAY) / SPOT_CHECK_INTERVAL) * SPOT_CHECK_INTERVAL;
+  return spotCheckAfter(start + SPOT_CHECK_DELAY - 1);
 }
+
+export const spotCheckAfter = (time: number): number =>
+  (Math.floor(time / SPOT_CHECK_INTERVAL) + 1) * SPOT_CHECK_INTERVAL;
 
 /** How long a tick waits for room in this instance's memory alone. Then it is written to the record, and cannot be missed. */
 export const patienceFor = (gap: number): number => Math.min(PATIENCE, Math.ceil(gap / 4));
