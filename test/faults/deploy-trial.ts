@@ -23,6 +23,7 @@ const STEPPED = {
   duration: 30,
   options: { onCrash: 'rerun' },
 };
+const STORED = { ...STEPPED, key: 'stored-stepped', stored: true };
 /** With this, a dead instance's presence lasts 5 s. */
 const IDLE_POLL = '2s';
 const PRESENCE = 5000;
@@ -58,7 +59,7 @@ class Deployment {
 
   async add(version) {
     const name = `pod-${++this.booted}`;
-    const jobs = [{ ...MOVING, every: version.every }, ...(version.library ? [] : [STEPPED])];
+    const jobs = [{ ...MOVING, every: version.every }, ...(version.library ? [] : [STEPPED, STORED])];
     if (version.library) this.released.add(name);
     await this.change(async () => {
       await this.fleet.start(name, { ...version, jobs });
@@ -152,6 +153,7 @@ export async function deployTrial({ store: name, seed, seconds, release, spec, o
   ];
 
   try {
+    await jobs.schedule({ key: STORED.key, handler: STORED.key, every: STORED.every });
     await deployment.add(current);
     await deployment.add(current);
     const end = Date.now() + seconds * 1000;

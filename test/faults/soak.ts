@@ -2,7 +2,7 @@
 import { NestFactory } from '@nestjs/core';
 import { getEventListeners, setMaxListeners } from 'node:events';
 import { parseArgs } from 'node:util';
-import { DistributedLockService, ExclusiveJobsService, LockModule } from 'nestjs-exclusive-cron';
+import { DistributedLockService, ExclusiveJobsService, JobHandler, LockModule } from 'nestjs-exclusive-cron';
 import { PostgresServer, RedisServer, sql } from '../../libs/dev-servers/src/index.js';
 import { percentile } from '../bench/measure.js';
 import { Link } from '../support/proxy.js';
@@ -27,12 +27,21 @@ const repeat = (pause, work) =>
     }
   })();
 
+class Digests {
+  @JobHandler('digest', '1s')
+  send() {}
+}
+
 const links = [];
 for (const server of [redis, postgres]) {
   const link = await Link.to(server.port);
   links.push(link);
   const app = await NestFactory.createApplicationContext(
-    LockModule.forRoot({ url: link.through(server.url), storeTimeout: 500, historyLimit: 10 }),
+    {
+      module: class App {},
+      providers: [Digests],
+      imports: [LockModule.forRoot({ url: link.through(server.url), storeTimeout: 500, historyLimit: 10 })],
+    },
     { logger: false },
   );
   const [locks, jobs] = [app.get(DistributedLockService), app.get(ExclusiveJobsService)];
@@ -57,15 +66,21 @@ for (const server of [redis, postgres]) {
     await sleep(500);
     jobs.unregister('tenant');
   });
+  repeat(500, async () => {
+    await jobs.schedule({ key: 'stored', handler: 'digest', every: 200, data: serial++ });
+    await sleep(500);
+    await jobs.unschedule('stored');
+  });
 }
 
 async function sample() {
   globalThis.gc();
   const resources = process.getActiveResourcesInfo();
   const count = (kind) => resources.filter((resource) => resource === kind).length;
+  // The change feed's log is left out: it takes many minutes to reach its limit.
   const [{ rows }] = await sql(
     postgres.url,
-    `SELECT (${['locks', 'locks_waiters', 'locks_records', 'locks_history'].map((table) => `(SELECT count(*) FROM ${table})`).join(' + ')})::int AS rows`,
+    `SELECT (${['locks', 'locks_waiters', 'locks_records', 'locks_history'].map((table) => `(SELECT count(*) FROM ${table} WHERE resource <> 'lock/notices')`).join(' + ')})::int AS rows`,
   );
   const size =
     "local n = 0 for _, key in ipairs(redis.call('KEYS', '*')) do n = n + redis.call('MEMORY', 'USAGE', key) end return n";
