@@ -82,7 +82,8 @@ export class SideRecord<Value extends { rev: number }> {
 
   /** Leaves it if it has been written since it was last seen. */
   deleteIfUnchanged(): Promise<void> {
-    return this.serialized(async () => this.adopt((await this.swap(this.body, null)).body));
+    const seen = this.body;
+    return this.serialized(async () => this.adopt((await this.swap(seen, null)).body));
   }
 
   /** Saves memory by keeping only the text. */

@@ -62,7 +62,7 @@ export class StoredCommands {
         return false;
       }
       await removeUnscheduled(repository);
-      await this.repositories.changes.publish(key);
+      await this.repositories.changes.publishOrThrow(key);
       return stored !== undefined;
     });
   }

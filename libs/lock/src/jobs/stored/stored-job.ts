@@ -69,9 +69,10 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
     if (handler === this.handler) return;
     this.stop();
     if (!handler) return;
+    // First, because it throws if this instance cannot read the schedule.
+    this.spec = scheduleOf(givenSchedule(control.value)!).spec;
     this.handler = handler;
     this.rank = this.rankNow();
-    this.spec = givenSchedule(control.value);
     const upFor = this.context.services.settings.clock.monotonic() - handler.upSince;
     // The version is the time of the last change. Going by it saves searching a long uptime for ticks.
     const changedAt = Math.min(stored.version, time.now());

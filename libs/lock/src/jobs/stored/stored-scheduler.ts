@@ -39,7 +39,7 @@ export class StoredScheduler implements StoredContext {
     readonly services: LoopServices,
   ) {
     this.catalog = new Catalog(repositories, this);
-    services.events.handlerOf = (key) => this.catalog.jobs.get(key)?.handler?.name;
+    services.events.handlerOf = (key) => this.catalog.jobs.get(key)?.repository.control.value.stored?.handler;
     store.addDemand({
       isBusy: () => this.catalog.isBehind,
       nextWorkIn: () => Math.min(...[...this.timers.values()].map((timers) => timers.firstAt - timers.now())),
