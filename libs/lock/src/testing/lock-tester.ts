@@ -65,7 +65,7 @@ export class LockTester {
    * `shutdownTimeout`.
    */
   async deliverShutdown(key: string): Promise<RunOutcome> {
-    const run = [...this.scheduler.runner.runs.keys()].find((one) => one.open && one.run.key === key);
+    const run = this.scheduler.runner.underWay.map(({ run }) => run).find((one) => one.open && one.run.key === key);
     if (!run) throw new LockConfigError(`Job ${quote(key)} is not running`);
     run.stop();
     const { clock, shutdownTimeout } = this.settings;

@@ -51,6 +51,8 @@ export class JobRun implements RunContext, RunControls {
   /** Known as soon as the body ends or its lease does. Never rejects. */
   readonly result: Promise<RunResult>;
   open = true;
+  /** Its place in `Runner.underWay`. */
+  index = 0;
   private readonly begun: RunBegun;
   private readonly lease: Lease;
   /** Aborts when the lease ends, and at `cancel`, which leaves the lease alone. */

@@ -166,7 +166,7 @@ export class JobScheduler {
   private onReady(affects: Affects, feedVersion: string | undefined): void {
     for (const loop of this.services.stalled) if (affects(loop.repository.key)) void loop.wake();
     const isWatching = this.phase === 'running' && (this.loops.size > 0 || this.stored.hasHandlers);
-    const hasJobs = isWatching || this.runner.runs.size > 0;
+    const hasJobs = isWatching || this.runner.underWay.length > 0;
     if (affects(CHANGE_FEED_KEY) && (hasJobs || this.services.changes.isBehind)) {
       void this.wakeChanged(feedVersion);
     }
@@ -186,7 +186,7 @@ export class JobScheduler {
   /** Also those that have a run under way although they are not among this instance's jobs, or no longer. */
   private loopsOf(keys: string[] | 'all'): JobLoop[] {
     if (keys.length === 0) return [];
-    const running = [...this.runner.runs.values()];
+    const running = this.runner.underWay.map(({ loop }) => loop);
     if (keys === 'all') return [...new Set([...this.loops.values(), ...running])];
     const own = keys.flatMap((key) => this.find(key) ?? []);
     return [...new Set([...own, ...running.filter(({ job }) => keys.includes(job.policy.key))])];

@@ -21,8 +21,11 @@ export function resultOf(end: PromiseSettledResult<unknown>): unknown {
 
 /** Takes the claims that loops have won through to their reports, and knows which runs are under way. */
 export class Runner<Loop extends RunOwner = RunOwner> {
-  /** From the claim until the body has ended and been reported. */
-  readonly runs = new Map<JobRun, Loop>();
+  /**
+   * From the claim until the body has ended and been reported. For speed with many jobs it is no `Map`: the tables that
+   * a busy `Map` outgrows keep runs that have ended in memory until the next full collection.
+   */
+  readonly underWay: { run: JobRun; loop: Loop }[] = [];
   private isStopping = false;
 
   constructor(
@@ -51,7 +54,8 @@ export class Runner<Loop extends RunOwner = RunOwner> {
         if (guarded) void loop.wake();
       },
     });
-    this.runs.set(run, loop);
+    run.index = this.underWay.length;
+    this.underWay.push({ run, loop });
     if (this.isStopping) run.stop();
     return run;
   }
@@ -84,7 +88,7 @@ export class Runner<Loop extends RunOwner = RunOwner> {
   /** Tells every run, and those that begin later, that the shutdown has begun. */
   stopAll(): void {
     this.isStopping = true;
-    for (const run of this.runs.keys()) run.stop();
+    for (const { run } of this.underWay.slice()) run.stop();
   }
 
   private report(loop: RunOwner, run: JobRun, report: RunReport): Promise<void> {
@@ -93,7 +97,9 @@ export class Runner<Loop extends RunOwner = RunOwner> {
   }
 
   private end(run: JobRun): void {
-    this.runs.delete(run);
+    const last = this.underWay.pop()!;
+    last.run.index = run.index;
+    if (last.run !== run) this.underWay[run.index] = last;
     this.services.work.end();
   }
 }
