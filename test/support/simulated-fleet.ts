@@ -80,7 +80,7 @@ export const keysUpTo = (count) => Array.from({ length: count }, (_, index) => `
 /** Instances with the handler `digest`, unless `handler` names another or is false. */
 export function storedFleet({ body, ...handlerOptions } = {}) {
   const { world, runs, noteRun, bootInstance, ticks } = simulatedFleet();
-  function join(name, { handler = 'digest', ...instance } = {}) {
+  function join(name, { handler = 'digest', providers = [], ...instance } = {}) {
     class Digests {
       @JobHandler(handler, '3s', handlerOptions)
       send(run) {
@@ -88,7 +88,7 @@ export function storedFleet({ body, ...handlerOptions } = {}) {
         return body?.(run, { sleep: (delay) => world.sleep(delay) });
       }
     }
-    return bootInstance(name, { ...instance, providers: handler ? [Digests] : [] });
+    return bootInstance(name, { ...instance, providers: handler ? [Digests, ...providers] : providers });
   }
   return { world, runs, join, ticks };
 }

@@ -4,17 +4,20 @@ import type { Duration } from '../config/duration.js';
 import { checkKey, options, validate } from '../config/rules.js';
 import { LOCK_SETTINGS, type Settings } from '../config/settings.js';
 import { JobNotFoundError, LockConfigError, UnreadableRecordError } from '../errors.js';
+import { recovering } from '../stores/client/failure.js';
+import { StoreClient } from '../stores/client/store-client.js';
 import { quote } from '../util/text.js';
 import { Fleet } from './fleet/fleet.js';
-import { declarersOf, isAlive, jitterAmong } from './fleet/members.js';
+import { declarersOf, isAlive } from './fleet/members.js';
 import { putInForce } from './fleet/put-in-force.js';
 import { JobQueries } from './job-queries.js';
 import { applyCommand, type Command } from './policy/apply-command.js';
-import { scheduleInForce } from './policy/schedule-in-force.js';
+import { changeAmong, scheduleInForce } from './policy/schedule-in-force.js';
 import { JobRepositories } from './record/job-repositories.js';
 import type { JobRepository } from './record/job-repository.js';
 import { JobEvents } from './run/job-events.js';
 import { checkIntervalText, parseSchedule, type ScheduleSpec } from './schedule/schedule.js';
+import { checkZone } from './schedule/zone.js';
 import { JobScheduler } from './scheduler/job-scheduler.js';
 import { StoredCommands } from './stored/stored-commands.js';
 
@@ -32,6 +35,7 @@ const newSchedule = options({
 export class JobCommands {
   constructor(
     @Inject(JobRepositories) private readonly repositories: JobRepositories,
+    @Inject(StoreClient) private readonly store: StoreClient,
     @Inject(JobQueries) private readonly queries: JobQueries,
     @Inject(JobScheduler) private readonly scheduler: JobScheduler,
     @Inject(StoredCommands) private readonly stored: StoredCommands,
@@ -89,16 +93,24 @@ export class JobCommands {
     }
   }
 
-  /** A stored schedule is the user's data, so it stays, and starts a new record. False if there is no control record. */
+  /** A stored schedule is the user's data, so it stays, as does its removal. False if there was nothing to forget. */
   private async forgetControl(repository: JobRepository): Promise<boolean> {
     const { control } = repository;
-    await control.read().catch((error: unknown) => {
+    try {
+      await control.read();
+    } catch (error) {
       if (!(error instanceof UnreadableRecordError)) throw error;
-    });
-    if (!control.value.stored) return control.delete();
+      return control.delete();
+    }
+    const { rev, stored, unscheduled } = control.value;
+    if (!stored && !unscheduled) {
+      // `schedule` may be writing it just now.
+      if (rev > 0) await control.deleteIfUnchanged();
+      return rev > 0;
+    }
     await control.update(() => ({ override: undefined, production: undefined, changed: undefined }));
     await this.stored.apply(this.repositories.open(repository.job));
-    return true;
+    return stored !== undefined;
   }
 
   /** False if there is none. */
@@ -116,8 +128,7 @@ export class JobCommands {
     const declarers = declarersOf(job, members.filter(isAlive), control, record);
     const to = scheduleInForce(control, declarers)?.schedule;
     if (!record || !to || to.is(record.schedule)) return true;
-    const isAttended = declarers.some(({ disabled }) => !disabled);
-    const change = { to, at: repository.time.now(), isAttended, jitter: jitterAmong(job, declarers) };
+    const change = changeAmong(declarers, job, to, repository.time.now());
     return putInForce(repository, change, { events: this.events, changes: this.repositories.changes });
   }
 
@@ -125,8 +136,9 @@ export class JobCommands {
   private async open(key: string): Promise<JobRepository> {
     const repository = this.repositories.open(checkKey(key));
     await repository.read();
-    if (!repository.record) throw new JobNotFoundError(key);
-    return repository;
+    if (repository.record) return repository;
+    // The store may have lost it, and be about to get it back.
+    throw this.store.status().state === 'recovering' ? recovering() : new JobNotFoundError(key);
   }
 
   private write(repository: JobRepository, command: Command): Promise<void> {
@@ -153,6 +165,7 @@ function parseOverride(key: string, given: NewSchedule, current: ScheduleSpec): 
     );
   }
   checkIntervalText(every, owner);
+  checkZone(timeZone, owner);
   // Never this machine's zone: it may be an operator's laptop.
   const zone = timeZone?.trim() || ('cron' in current && current.zone) || 'UTC';
   return parseSchedule({ cron, timeZone: zone, every }, owner).spec;

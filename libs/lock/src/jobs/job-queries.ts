@@ -77,7 +77,7 @@ const listOptions = options({
 /** The reading half of `ExclusiveJobsService`. */
 @Injectable()
 export class JobQueries {
-  /** For the pages after the first, so that paging through many jobs does not list them all for each page. */
+  /** The pages after the first reuse them, so that paging through many jobs does not list them all for each page. */
   private readonly recentKeys = reusedIfSlow(() => this.repositories.keys());
 
   constructor(
@@ -125,7 +125,7 @@ export class JobQueries {
     { handler, prefix = '', after = '', limit = Infinity }: KeysOptions,
     among?: string[],
   ) {
-    const all = among ?? (await (after ? this.recentKeys() : this.repositories.keys()));
+    const all = among ?? (await this.recentKeys({ fresh: !after }));
     const keys = all.filter((key) => key > after && key.startsWith(prefix));
     if (handler === undefined) return keys.slice(0, limit);
     const found: string[] = [];

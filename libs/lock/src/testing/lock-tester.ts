@@ -65,7 +65,9 @@ export class LockTester {
    * `shutdownTimeout`.
    */
   async deliverShutdown(key: string): Promise<RunOutcome> {
-    const run = this.scheduler.runner.underWay.map(({ run }) => run).find((one) => one.open && one.run.key === key);
+    const run = this.scheduler.runner.underWay
+      .map(({ run }) => run)
+      .find((one) => one.open && one.run.key === key);
     if (!run) throw new LockConfigError(`Job ${quote(key)} is not running`);
     run.stop();
     const { clock, shutdownTimeout } = this.settings;
@@ -144,7 +146,7 @@ export class LockTester {
 
   private loop(key: string) {
     const stored = this.scheduler.stored.catalog.jobs.get(key);
-    const loop = this.scheduler.find(key) ?? (stored?.handler && stored.wakeUp());
+    const loop = this.scheduler.find(key) ?? (stored?.handler && stored.ensureLoop());
     if (!loop) {
       throw new LockConfigError(`This app has no job ${quote(key)}; jobs are found by app.init()`);
     }

@@ -3,7 +3,9 @@ const CHEAP = 250;
 const LONGEST_REUSE = 300_000;
 
 /** For calls that go through every job, again and again. However many there are, that takes a twentieth of the time at most. */
-export function reusedIfSlow<Result>(survey: () => Promise<Result>): () => Promise<Result> {
+export function reusedIfSlow<Result>(
+  survey: () => Promise<Result>,
+): (wanted?: { fresh: boolean }) => Promise<Result> {
   let latest: Promise<Result>;
   let staleAt = 0;
   async function takeSurvey(): Promise<Result> {
@@ -19,8 +21,8 @@ export function reusedIfSlow<Result>(survey: () => Promise<Result>): () => Promi
       throw error;
     }
   }
-  return () => {
-    if (performance.now() >= staleAt) latest = takeSurvey();
+  return (wanted) => {
+    if (wanted?.fresh || performance.now() >= staleAt) latest = takeSurvey();
     return latest;
   };
 }

@@ -87,11 +87,23 @@ function cancel({ by }: { by: string }, { record, now }: CommandTarget): RecordU
   const update = new RecordUpdate(record);
   const running = openClaim(record);
   const hasRunToStop = running && !running.cancelled && !running.lockOnly;
+  const unwritten = unwrittenTick(record, now);
+  if (unwritten) {
+    update.set({ tick: unwritten, due: [...update.pending, { tick: unwritten, attempt: 1, at: 0 }] });
+  }
   if (!hasRunToStop && update.pending.length === 0) return 'unchanged';
   if (hasRunToStop) update.set({ claim: { ...running, cancelled: true } });
   // A trigger that has not started has no tick to account for.
   for (const waiting of update.pending) if (waiting.tick !== NO_TICK) update.addCancelled(waiting, by, now);
   return update.set({ due: undefined });
+}
+
+/** A stored schedule's tick that is due, and so far waits for room only in an instance's memory. */
+function unwrittenTick(record: JobRecord, now: number): number | undefined {
+  if (!record.version || record.paused || record.running) return undefined;
+  const schedule = scheduleOf(record.schedule);
+  const owed = schedule.next(record.tick);
+  return owed <= now && now < schedule.next(owed) ? owed : undefined;
 }
 
 function forget({ key, record, leaseExpired }: CommandTarget): 'delete' {

@@ -49,7 +49,9 @@ export function decideTicks(
   const isHeldUp = wasDueBeforeRun || (isBusy && isKeptForLock(record));
   if (isHeldUp && policy.catchUp?.all) return { wakeAt: Infinity, hasBacklog: true };
 
-  const waitsItsTurn = isBusy ? wasDueBeforeRun && policy.handlerName !== undefined : situation.isFull;
+  const waitsItsTurn = isBusy
+    ? wasDueBeforeRun && policy.handlerName !== undefined
+    : situation.mayClaim === false;
   if (waitsItsTurn && update.pending.length >= MAX_PENDING) return { wakeAt: Infinity };
 
   moveTo(tick);

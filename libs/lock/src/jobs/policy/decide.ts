@@ -30,8 +30,8 @@ export interface Situation {
   policy: JobPolicy;
   state: InstanceState;
   request?: DirectRequest;
-  /** The job's handler is running all that it may on this instance, so nothing is claimed. */
-  isFull?: boolean;
+  /** False for a stored schedule that its handler has not admitted. What is due then has to wait. */
+  mayClaim?: boolean;
   /** Needed only if there is no record. */
   forgotten?: Forgotten;
 }
@@ -98,7 +98,7 @@ export function decide(situation: Situation): RecordUpdate | Wait {
     ? []
     : update.pending.filter(({ manual, continues }) => manual || continues || !record.paused);
   const ready = allowed.find(({ at }) => at <= now);
-  if (ready && !situation.isFull) return claim(update.removePending(ready), ready, situation);
+  if (ready && situation.mayClaim !== false) return claim(update.removePending(ready), ready, situation);
 
   const onTicks = decideTicks(update, situation, { isBusy });
   if (onTicks instanceof RecordUpdate) return onTicks;

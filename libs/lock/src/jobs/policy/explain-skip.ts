@@ -34,7 +34,8 @@ export function explainSkip(
     );
   }
   const isSameApp = appOf(record.source) === appOf(state.source);
-  if (record.source !== state.source && !(isSameApp && ignoresRenames)) {
+  const isStored = record.version !== undefined;
+  if (record.source !== state.source && !isStored && !(isSameApp && ignoresRenames)) {
     return skipped(
       'key-clash',
       `${quote(record.source)} and ${quote(state.source)} share this key; give each app its own LOCK_PREFIX, unless one is the other renamed`,

@@ -1,4 +1,4 @@
-import { type Declarer, isAlive } from '../fleet/members.js';
+import { type Declarer, isAlive, jitterAmong } from '../fleet/members.js';
 import { givenSchedule, type JobControl } from '../record/job-control.js';
 import type { JobRecord, ScheduleChange } from '../record/job-record.js';
 import { type Schedule, scheduleOf } from '../schedule/schedule.js';
@@ -44,6 +44,14 @@ export interface Change {
   isAttended: boolean;
   jitter?: Jitter;
 }
+
+/** A change by a command. `declarers` are the live instances that have the job. */
+export const changeAmong = (declarers: Declarer[], job: string, to: Schedule, at: number): Change => ({
+  to,
+  at,
+  isAttended: declarers.some(({ disabled }) => !disabled),
+  jitter: jitterAmong(job, declarers),
+});
 
 /** Accounts for the old schedule's ticks up to the change, and puts the change in the history. */
 export function changeSchedule(

@@ -13,6 +13,8 @@ const KEYS_IN_ENTRY = 256;
 
 /** Published when an instance stops running jobs, or begins to run handlers. No job has this key. */
 export const FLEET_CHANGED = '';
+/** Published by an instance that has restored stored schedules after the others read them all. Nor has any job this one. */
+export const RESTORED_LATE = '\0';
 
 /** `count` is of every change ever published, up to the last of `keys`. An entry of the log has the same shape. */
 const schema = v.object({ count: v.number(), keys: v.array(v.string()) });

@@ -26,7 +26,7 @@ export interface JobControl {
   changed?: { to: ScheduleSpec; at: number };
   /** Set if the job is a stored schedule. */
   stored?: StoredDefinition;
-  /** `stored` has changed, and the change feed may not say so yet. */
+  /** `stored` has changed or gone, and the change feed may not say so yet. */
   unpublished?: true;
   /** Kept for a while after `unschedule`, so that an instance that has not heard of that cannot restore the schedule. */
   unscheduled?: true;

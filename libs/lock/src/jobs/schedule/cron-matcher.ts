@@ -26,6 +26,7 @@ export class CronMatcher {
   private readonly firstDayFrom: (midnight: number) => number;
 
   constructor(expression: string) {
+    if (expression.split(' ').length > 6) throw new Error('it has more than six fields');
     const { plain, special } = splitOffSpecialDays(expression);
     const parsed = new CronTime(plain, 'UTC');
     // These fields of `CronTime` are private. Its `toJSON` will not do: that gives a star for 0-58.

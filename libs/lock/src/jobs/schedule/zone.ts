@@ -1,4 +1,5 @@
 import { FixedOffsetZone, IANAZone, Info, SystemZone, type Zone } from 'luxon';
+import { LockConfigError } from '../../errors.js';
 import { memoize } from '../../util/memoize.js';
 import { quote } from '../../util/text.js';
 
@@ -38,3 +39,10 @@ export const offsetsIn = memoize(1000, (name: string) => {
     }
   };
 });
+
+/** For a zone that the whole fleet is given: `timeZone` must name one, and not stand for the machine's. */
+export function checkZone(timeZone: string | null | undefined, owner: string): void {
+  const name = timeZone?.trim();
+  if (!name || (!isMachines(name) && readZone(name).isValid)) return;
+  throw new LockConfigError(`The schedule of ${owner} is wrong: unknown time zone ${quote(name)}`);
+}

@@ -57,7 +57,7 @@ export class DeclaredLoop extends JobLoop implements Wakeable {
 
   protected passOnWake(): Promise<unknown> {
     if (this.state.started && this.job.isCleared?.()) this.stop();
-    return this.pass({ hasRoom: true });
+    return this.pass({ mayClaim: true });
   }
 
   protected passEnded(): void {

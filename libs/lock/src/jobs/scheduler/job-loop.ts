@@ -145,8 +145,8 @@ export abstract class JobLoop {
     });
   }
 
-  /** Gives the run that it has started, if any. Without room it starts none. */
-  protected async pass({ hasRoom }: { hasRoom: boolean }): Promise<JobRun | void> {
+  /** Gives the run that it has started, if any. Unless it may claim, it starts none. */
+  protected async pass({ mayClaim }: { mayClaim: boolean }): Promise<JobRun | void> {
     const { state, repository } = this;
     const beganAt = this.now();
     const { timetable } = state;
@@ -156,10 +156,10 @@ export abstract class JobLoop {
       state.timetable === timetable && !state.standsBy ? tickAtFirst : state.dueTick(beganAt);
     let start: RunStart | undefined;
     try {
-      start = await this.reconcile({ hasRoom });
+      start = await this.reconcile({ mayClaim });
     } catch (error) {
       if (kindOf(error) === 'bug') return this.onBug(error, dueTick());
-      return this.onStoreFailure(error as LockStoreUnavailableError, dueTick(), { hasRoom });
+      return this.onStoreFailure(error as LockStoreUnavailableError, dueTick(), { mayClaim });
     }
 
     const tick = dueTick();
@@ -178,7 +178,7 @@ export abstract class JobLoop {
     const { job, state } = this;
     let start: RunStart | undefined;
     try {
-      start = await this.reconcile({ request, hasRoom: true });
+      start = await this.reconcile({ request, mayClaim: true });
     } catch (error) {
       const mayGoAhead =
         error instanceof LockStoreUnavailableError && error.isOutage && this.onStoreDown === 'run';
@@ -196,10 +196,10 @@ export abstract class JobLoop {
   /** Gives the claim to run, if this instance won one. */
   private async reconcile({
     request,
-    hasRoom,
+    mayClaim,
   }: {
     request?: DirectRequest;
-    hasRoom: boolean;
+    mayClaim: boolean;
   }): Promise<RunStart | undefined> {
     const { repository, state, services, expectsToLose } = this;
     const { stalled } = services;
@@ -207,7 +207,7 @@ export abstract class JobLoop {
     stalled.delete(this);
     try {
       const result = await repository.serialized(() =>
-        reconcile({ repository, policy: this.job.policy, state, services, expectsToLose, request, hasRoom }),
+        reconcile({ repository, policy: this.job.policy, state, services, expectsToLose, request, mayClaim }),
       );
       this.loggedError = undefined;
       if ('claim' in result) return result;
@@ -249,12 +249,12 @@ export abstract class JobLoop {
   private onStoreFailure(
     failure: LockStoreUnavailableError,
     tick: number | undefined,
-    { hasRoom }: { hasRoom: boolean },
+    { mayClaim }: { mayClaim: boolean },
   ): JobRun | void {
     const { state } = this;
     if (tick === undefined || tick === state.deferredTick) return;
     const action = decideOffline(failure, this.onStoreDown, state);
-    if (action === 'run' && !hasRoom) {
+    if (action === 'run' && !mayClaim) {
       this.wait = { wakeAt: Infinity, needsRoomSince: tick };
       return;
     }

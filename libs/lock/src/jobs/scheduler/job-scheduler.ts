@@ -165,7 +165,8 @@ export class JobScheduler {
 
   private onReady(affects: Affects, feedVersion: string | undefined): void {
     for (const loop of this.services.stalled) if (affects(loop.repository.key)) void loop.wake();
-    const isWatching = this.phase === 'running' && (this.loops.size > 0 || this.stored.hasHandlers);
+    const hasStored = this.stored.hasHandlers || this.stored.catalog.jobs.size > 0;
+    const isWatching = this.phase === 'running' && (this.loops.size > 0 || hasStored);
     const hasJobs = isWatching || this.runner.underWay.length > 0;
     if (affects(CHANGE_FEED_KEY) && (hasJobs || this.services.changes.isBehind)) {
       void this.wakeChanged(feedVersion);

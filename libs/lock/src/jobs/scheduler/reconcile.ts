@@ -21,7 +21,7 @@ export interface Reconciling {
   services: Pick<LoopServices, 'settings' | 'events' | 'changes' | 'fleet'>;
   request?: DirectRequest;
   /** This instance may start a run of the job now. */
-  hasRoom: boolean;
+  mayClaim: boolean;
   expectsToLose: boolean;
 }
 
@@ -57,7 +57,7 @@ export async function reconcile(job: Reconciling): Promise<RunStart | Wait> {
       state,
       request,
       forgotten,
-      isFull: !job.hasRoom,
+      mayClaim: job.mayClaim,
     });
     const isWait = !(step instanceof RecordUpdate);
     // Checkpoints are final only once the record really shows that their writer has ended.

@@ -1,6 +1,6 @@
-import { declarersOf, isAlive, jitterAmong } from '../fleet/members.js';
+import { declarersOf, isAlive } from '../fleet/members.js';
 import { RecordUpdate } from '../policy/record-update.js';
-import { changeSchedule } from '../policy/schedule-in-force.js';
+import { changeAmong, changeSchedule } from '../policy/schedule-in-force.js';
 import type { ChangeFeed } from '../record/change-feed.js';
 import { givenSchedule, type JobControl } from '../record/job-control.js';
 import { type JobRecord, openClaim, revised } from '../record/job-record.js';
@@ -14,6 +14,7 @@ import type { LoopServices } from '../scheduler/job-loop.js';
 type Services = Pick<LoopServices, 'settings' | 'events' | 'fleet'>;
 
 const UNSCHEDULED = 0;
+const REMOVAL_RETRY = 5000;
 
 export const isApplied = (control: JobControl, record: JobRecord | undefined): boolean =>
   control.stored !== undefined &&
@@ -69,8 +70,7 @@ async function updateFor(record: JobRecord, control: JobControl, { repository, s
   if (to.is(record.schedule)) return new RecordUpdate(record);
   const { job, time } = repository;
   const runners = declarersOf(job, (await services.fleet.members()).filter(isAlive), control, record);
-  const isAttended = runners.length > 0;
-  return changeSchedule(record, { to, at: time.now(), isAttended, jitter: jitterAmong(job, runners) });
+  return changeSchedule(record, changeAmong(runners, job, to, time.now()));
 }
 
 /** Deletes the record of a job that has been unscheduled. It is the lock of a run in progress, and then has to stay. */
@@ -80,11 +80,27 @@ export function removeUnscheduled(repository: JobRepository): Promise<void> {
     const { record, leaseLeft } = repository;
     // Without a version it is the record of a job in the code, which has the key now.
     if (record?.version === undefined || (await repository.control.read()).stored) return true;
-    if (openClaim(record) && leaseLeft > 0) {
+    const running = openClaim(record);
+    if (running && leaseLeft > 0) {
       if (record.version === UNSCHEDULED) return true;
-      return repository.write(record, { record: revised(record, { version: UNSCHEDULED, due: undefined }) });
+      // As reported, so that it is not tried again even if the key is scheduled anew.
+      const claim = { ...running, reported: true as const };
+      const changes = { version: UNSCHEDULED, claim, due: undefined, paused: undefined };
+      return repository.write(record, { record: revised(record, changes) });
     }
     await repository.deleteTracesOfRuns();
     return repository.write(record, { record: undefined });
   });
+}
+
+/** For an instance that has found a removal. Gives how soon to try again, if the record is still there. Never rejects. */
+export async function tryRemoval(repository: JobRepository): Promise<number | undefined> {
+  try {
+    await removeUnscheduled(repository);
+    const isKeptByRun =
+      repository.record?.version !== undefined && openClaim(repository.record) !== undefined;
+    return isKeptByRun ? repository.leaseLeft + 1 : undefined;
+  } catch {
+    return REMOVAL_RETRY;
+  }
 }

@@ -1,10 +1,11 @@
 import { LockConfigError } from '../../errors.js';
 import { kindOf } from '../../stores/client/failure.js';
 import type { Restoration } from '../../stores/client/restoration.js';
-import type { Affects } from '../../stores/client/store-client.js';
+import type { Affects, StoreClient } from '../../stores/client/store-client.js';
 import { ignore } from '../../util/clock.js';
 import { coalesce } from '../../util/coalesce.js';
 import { mapLimited } from '../../util/map-limited.js';
+import { RESTORED_LATE } from '../record/change-feed.js';
 import type { JobRepositories } from '../record/job-repositories.js';
 import type { JobRepository } from '../record/job-repository.js';
 import { publishStored } from './apply-stored.js';
@@ -12,52 +13,51 @@ import { type StoredContext, StoredJob } from './stored-job.js';
 
 const MAX_SCHEDULES = 250_000;
 /** How long a removal is remembered, and a change by an instance that keeps no others. */
-const MEMORY = 3_600_000;
+const REMEMBER_FOR = 3_600_000;
 const SWEEP_INTERVAL = 600_000;
 
 /**
  * The stored schedules that this instance knows, and so can restore. If it runs a handler, that is all of them.
- * Otherwise it is those that it has changed lately, which no other instance may have read yet.
+ * Otherwise it is those that it has changed lately, which no other instance may have read yet. Either way it follows
+ * the change feed, so that it never restores what has been changed since.
  */
 export class Catalog {
   readonly jobs = new Map<string, StoredJob>();
   /** Reads what is unread. Never rejects: what fails is read when the store is next ready. */
-  readonly catchUp = coalesce(() => this.read().catch(ignore));
+  readonly refresh = coalesce(() => this.read().catch(ignore));
   private readonly unread = new Set<string>();
+  /** To be read too, and published if their writer did not get as far as that. */
+  private readonly unchecked = new Set<string>();
   private mustScan = false;
-  /** Those that are forgotten after `MEMORY`. */
+  /** Those that are forgotten after `REMEMBER_FOR`. */
   private readonly temporary = new Set<StoredJob>();
   /** How many reads and changes of each job are under way. */
   private readonly users = new Map<StoredJob, number>();
   private sweepAt = 0;
 
   constructor(
+    private readonly store: StoreClient,
     private readonly repositories: JobRepositories,
     private readonly context: StoredContext,
   ) {}
 
   get isBehind(): boolean {
-    return this.keepsAll && (this.mustScan || this.unread.size > 0);
+    return this.unchecked.size > 0 || this.unread.size > 0 || (this.mustScan && this.keepsAll);
   }
 
   markUnread(keys: string[] | 'all'): void {
-    if (!this.keepsAll) return;
-    if (keys === 'all') this.mustScan = true;
-    else for (const key of keys) this.unread.add(key);
+    if (keys === 'all' && this.keepsAll) this.mustScan = true;
+    else if (keys === 'all') this.markUnread([...this.jobs.keys()]);
+    else for (const key of keys) if (this.keepsAll || this.jobs.has(key)) this.unread.add(key);
   }
 
-  /** Has `work` read or write the job's definition, and then goes by what it has left. */
+  /** Has `work` change the job's definition. If the store fails halfway, what was written is published later. */
   async change<T>(key: string, work: (repository: JobRepository) => Promise<T>): Promise<T> {
-    const job = this.jobs.get(key) ?? new StoredJob(this.repositories.open(key), this.context);
-    this.jobs.set(key, job);
-    this.users.set(job, (this.users.get(job) ?? 0) + 1);
     try {
-      return await work(job.repository);
-    } finally {
-      const users = this.users.get(job)! - 1;
-      if (users > 0) this.users.set(job, users);
-      else this.users.delete(job);
-      await this.follow(job);
+      return await this.use(key, work);
+    } catch (error) {
+      if (kindOf(error) !== 'bug' && this.unchecked.size < MAX_SCHEDULES) this.unchecked.add(key);
+      throw error;
     }
   }
 
@@ -67,7 +67,11 @@ export class Catalog {
     if (!stored && !unscheduled) this.drop(job);
     else if (stored && this.keepsAll) this.temporary.delete(job);
     else this.temporary.add(job);
-    job.followDefinition();
+    try {
+      job.followDefinition();
+    } catch (error) {
+      this.context.services.events.cannotRun(job.key, error);
+    }
     return job.look();
   }
 
@@ -87,7 +91,11 @@ export class Catalog {
       repository.compact();
     };
     // As one item, so that they are not all sent at once. A second try passes over what has been restored.
-    void restoration.add([[...this.jobs.values()]], (jobs) => mapLimited(jobs, restoreOne));
+    void restoration.add([[...this.jobs.values()]], async (jobs) => {
+      await mapLimited(jobs, restoreOne);
+      const isLate = jobs.length > 0 && this.store.status().state === 'up';
+      if (isLate) await this.repositories.changes.publishOrThrow(RESTORED_LATE);
+    });
   }
 
   /** Forgets what has been remembered long enough. */
@@ -96,7 +104,7 @@ export class Catalog {
     if (now < this.sweepAt) return;
     this.sweepAt = now + SWEEP_INTERVAL;
     const expired = [...this.temporary].filter(({ repository: { control, time } }) => {
-      return control.value.rev + MEMORY < time.now();
+      return control.value.rev + REMEMBER_FOR < time.now();
     });
     for (const job of expired) this.drop(job);
     void mapLimited(expired, async ({ repository: { control } }) => {
@@ -118,36 +126,53 @@ export class Catalog {
     this.temporary.delete(job);
   }
 
+  /** Has `work` read or write the job's definition, and then goes by what it has left. */
+  private async use<T>(key: string, work: (repository: JobRepository) => Promise<T>): Promise<T> {
+    const job = this.jobs.get(key) ?? new StoredJob(this.repositories.open(key), this.context);
+    this.jobs.set(key, job);
+    this.users.set(job, (this.users.get(job) ?? 0) + 1);
+    try {
+      return await work(job.repository);
+    } finally {
+      const users = this.users.get(job)! - 1;
+      if (users > 0) this.users.set(job, users);
+      else this.users.delete(job);
+      await this.follow(job);
+    }
+  }
+
   private async read(): Promise<void> {
-    const isFromScan = this.mustScan && this.keepsAll;
-    if (isFromScan) await this.scan();
-    const keys = [...this.unread];
-    this.unread.clear();
-    await mapLimited(keys, (key) => this.readOne(key, { isFromScan }));
+    if (this.mustScan && this.keepsAll) await this.scan();
+    await this.readEach(this.unchecked, async (repository) => {
+      await repository.control.read();
+      await publishStored(repository, this.repositories.changes);
+    });
+    await this.readEach(this.unread, ({ control }) => control.read());
   }
 
   private async scan(): Promise<void> {
     this.mustScan = false;
     try {
-      this.markUnread(await this.repositories.keysWithControl());
-      this.markUnread([...this.jobs.keys()]);
+      const stored = await this.repositories.keysWithControl();
+      for (const key of [...stored, ...this.jobs.keys()]) this.unchecked.add(key);
     } catch (error) {
       this.mustScan = true;
       throw error;
     }
   }
 
-  private async readOne(key: string, { isFromScan }: { isFromScan: boolean }): Promise<void> {
-    if (!this.keepsAll) return;
-    try {
-      await this.change(key, async (repository) => {
-        await repository.control.read();
-        // Its writer may have died before it told the others.
-        if (isFromScan) await publishStored(repository, this.repositories.changes);
-      });
-    } catch (error) {
-      if (kindOf(error) === 'bug') this.context.services.events.cannotRun(key, error);
-      else this.unread.add(key);
-    }
+  /** Empties `keys`, but for those that the store failed. */
+  private async readEach(
+    keys: Set<string>,
+    read: (repository: JobRepository) => Promise<unknown>,
+  ): Promise<void> {
+    const taken = [...keys];
+    keys.clear();
+    await mapLimited(taken, (key) =>
+      this.use(key, read).catch((error: unknown) => {
+        if (kindOf(error) === 'bug') this.context.services.events.cannotRun(key, error);
+        else keys.add(key);
+      }),
+    );
   }
 }

@@ -10,14 +10,14 @@ export class RunningHandler {
   /** Keeps its runs within `concurrency`. */
   readonly room: Turnstile<StoredJob>;
   ranking: Ranking;
-  /** It was up for the ticks after this time, on the monotonic clock. */
-  upSince = Infinity;
   /** For speed it has a key: a copy that adds a field takes many times as long as one that changes it. */
   private readonly policy: JobPolicy;
 
   constructor(
     readonly job: HandlerJob,
     instanceId: string,
+    /** It was up for the ticks after this time, on the monotonic clock. */
+    public upSince: number,
   ) {
     this.room = new Turnstile(job.policy.concurrency, (waiting) => waiting.takeTurn());
     this.policy = { ...job.policy, key: '' };

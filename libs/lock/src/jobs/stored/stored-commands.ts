@@ -23,7 +23,7 @@ const REMOVED: Partial<JobControl> = {
   override: undefined,
   changed: undefined,
   production: undefined,
-  unpublished: undefined,
+  unpublished: true,
   unscheduled: true,
 };
 
@@ -56,13 +56,16 @@ export class StoredCommands {
   async unschedule(key: string): Promise<boolean> {
     return this.scheduler.stored.catalog.change(checkKey(key), async (repository) => {
       const { stored, unscheduled } = await repository.control.read();
-      if (stored) await repository.control.update(() => REMOVED);
-      else if (!unscheduled) {
+      if (!stored && !unscheduled) {
         this.refuseKeyInCode(key);
-        return false;
+        await repository.serialized(() => repository.read());
+        const isInOthersCode = repository.record && repository.record.version === undefined;
+        if (isInOthersCode) return false;
       }
+      // Also if there seems to be none: the store may have lost it, and an instance may yet restore it.
+      if (!unscheduled) await repository.control.update(() => REMOVED);
       await removeUnscheduled(repository);
-      await this.repositories.changes.publishOrThrow(key);
+      await publishStored(repository, this.repositories.changes);
       return stored !== undefined;
     });
   }
@@ -88,7 +91,7 @@ export class StoredCommands {
     const { stored, override, production } = before;
     // From the clock, so that it is also higher than that of a schedule that had the key before.
     const version = Math.max(Math.floor(now), before.rev + 1);
-    const keepsSchedule = stored && isSameSchedule(stored.schedule, definition.schedule);
+    const keepsSchedule = !stored || isSameSchedule(stored.schedule, definition.schedule);
     return {
       stored: { ...definition, version },
       // A new schedule must not be hidden by an earlier `reschedule`.

@@ -5,19 +5,16 @@ import { TimedEntry } from '../../util/time-buckets.js';
 import type { TimerQueue } from '../../util/timer-queue.js';
 import type { RestingState } from '../policy/instance-state.js';
 import { givenSchedule } from '../record/job-control.js';
-import { openClaim, startOf } from '../record/job-record.js';
+import { startOf } from '../record/job-record.js';
 import type { JobRepository } from '../record/job-repository.js';
 import { scheduleOf, type ScheduleSpec } from '../schedule/schedule.js';
 import { jitterOf, Timetable } from '../schedule/timetable.js';
 import type { LoopServices } from '../scheduler/job-loop.js';
-import { removeUnscheduled } from './apply-stored.js';
+import { tryRemoval } from './apply-stored.js';
 import type { RunningHandler } from './running-handler.js';
 import type { Checkable } from './spot-checks.js';
 import { type LoopKeeper, StoredLoop } from './stored-loop.js';
 import { askingTime, patienceFor, SPOT_CHECK_RANK, spotCheckAfter } from './tick-timing.js';
-
-/** How soon the record of an unscheduled job is tried again, if the store could not delete it. */
-const REMOVAL_RETRY = 5000;
 
 /** What all the stored schedules of an instance share. */
 export interface StoredContext {
@@ -31,11 +28,17 @@ export interface StoredContext {
 
 /**
  * One stored schedule on this instance. To save memory it has a loop only while there is something to do: between
- * ticks it is a timer, the text of its records, and a `RestingState`.
+ * ticks it is a timer, the text of its records, and a `RestingState`. A tick takes it through these states:
+ *
+ * - Asleep, with its timer set for `tick`.
+ * - Waiting for room, with a `place` at the turnstile and its timer set for `patience`. If that fires first, a pass
+ *   writes the tick to the record, and it keeps its place.
+ * - Awake, with a `loop`, from its turn until its run has been reported.
  */
 export class StoredJob implements LoopKeeper, Checkable, RestingState {
   /** Unset if this instance does not run it. */
   handler?: RunningHandler;
+  /** All from `SPOT_CHECK_RANK` on do the same, and count as that. */
   rank = 0;
   /** What its timer is for: the next tick, a tick that has waited long enough for room, or anything else. */
   timerFor: 'tick' | 'patience' | 'look' = 'look';
@@ -47,7 +50,7 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
   private spec?: ScheduleSpec;
   /** When the next tick starts, and the time from that to the start after it. */
   private nextStart = Infinity;
-  private gap = Infinity;
+  private interval = Infinity;
   private readonly timer = new TimedEntry<StoredJob>(this);
   /** Its place among those that wait for room. */
   private place?: TimedEntry<StoredJob>;
@@ -89,12 +92,12 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
 
   /** Makes a pass that starts no run. Never rejects. */
   look(): Promise<void> {
-    return this.handler ? this.wakeUp().wake() : this.removeIfUnscheduled();
+    return this.handler ? this.ensureLoop().wake() : this.lookAsBystander();
   }
 
   takeTurn(): Promise<void> {
     this.place = undefined;
-    return this.wakeUp().takeTurn();
+    return this.ensureLoop().takeTurn();
   }
 
   /** For its timer. Whatever it does not do itself, it leaves to the caller. */
@@ -108,8 +111,8 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
       this.setTimer('tick', spotCheckAfter(now));
       return 'queued';
     }
-    this.setTimer('patience', Math.ceil(now + patienceFor(this.gap)));
-    this.queueForRoom(askingTime(this.nextStart, this.gap, this.rank));
+    this.setTimer('patience', Math.ceil(now + patienceFor(this.interval)));
+    this.queueForRoom(askingTime(this.nextStart, this.interval, this.rank));
     return 'queued';
   }
 
@@ -131,7 +134,10 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
       scheduleOf(this.spec!),
       jitterOf(this.key, this.handler.job.policy.jitter),
     );
-    this.noteNextTick(timetable, timetable.schedule.next(Math.max(this.nextStart, this.now() - this.gap)));
+    this.noteNextTick(
+      timetable,
+      timetable.schedule.next(Math.max(this.nextStart, this.now() - this.interval)),
+    );
     this.setTickTimer();
   }
 
@@ -151,7 +157,7 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
   /** Stops, and writes a tick that waits for room into the record, so that the next instance finds it. */
   handOver(): (() => Promise<void>) | undefined {
     const { handler } = this;
-    const hasUnwrittenTick = handler && this.timerFor === 'patience';
+    const hasUnwrittenTick = handler && this.rank < SPOT_CHECK_RANK && this.nextStart <= this.now();
     this.stop();
     if (!hasUnwrittenTick) return undefined;
     return async () => {
@@ -162,7 +168,7 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
   }
 
   /** Gives it a loop until its next pass has ended. It must have a handler. */
-  wakeUp(): StoredLoop {
+  ensureLoop(): StoredLoop {
     return (this.loop ??= this.newLoop(this.handler!));
   }
 
@@ -170,7 +176,7 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
     const { state, wait } = loop;
     if (loop !== this.loop) {
       // A run has outlasted its schedule.
-      if (!this.handler && !state.currentRun) void this.removeIfUnscheduled();
+      if (!this.handler && !state.currentRun) void this.lookAsBystander();
       return;
     }
     if (!state.started) {
@@ -179,9 +185,11 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
     }
 
     this.noteNextTick(state.timetable, state.nextTick());
+    // A tick that is still due after a pass, for want of room, must not cause a busy loop.
+    const notBefore =
+      wait.needsRoomSince === undefined ? 0 : Math.ceil(this.now() + patienceFor(this.interval));
     if (wait.wakeAt < this.nextStart) this.setTimer('look', wait.wakeAt);
-    else if (wait.needsRoomSince === undefined) this.setTickTimer();
-    else this.setTickTimer({ notBefore: Math.ceil(this.now() + patienceFor(this.gap)) });
+    else this.setTickTimer({ notBefore });
     if (loop.isAtRest) this.dropLoop();
     if (wait.needsRoomSince === undefined) this.leaveQueue();
     else this.queueForRoom(wait.needsRoomSince);
@@ -224,12 +232,13 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
 
   private noteNextTick(timetable: Timetable, tick: number): void {
     this.nextStart = timetable.startOf(tick);
-    this.gap = tick < Infinity ? timetable.startOf(timetable.schedule.next(tick)) - this.nextStart : Infinity;
+    this.interval =
+      tick < Infinity ? timetable.startOf(timetable.schedule.next(tick)) - this.nextStart : Infinity;
   }
 
   private setTickTimer({ notBefore = 0 } = {}): void {
     const rank = this.loop?.state.currentRun ? 0 : this.rank;
-    this.setTimer('tick', Math.max(notBefore, askingTime(this.nextStart, this.gap, rank)));
+    this.setTimer('tick', Math.max(notBefore, askingTime(this.nextStart, this.interval, rank)));
   }
 
   private setTimer(purpose: StoredJob['timerFor'], at: number): void {
@@ -248,16 +257,15 @@ export class StoredJob implements LoopKeeper, Checkable, RestingState {
     this.place = undefined;
   }
 
-  private async removeIfUnscheduled(): Promise<void> {
+  /** It does not run the job here. It deletes what a removal has left, or reads the record so that it can restore a pause. */
+  private async lookAsBystander(): Promise<void> {
     const { repository, context } = this;
     if (repository.control.value.unscheduled) {
-      const isDone = await context.services.work
-        .track(removeUnscheduled(repository))
-        .then(() => true, ignore);
-      const isLeft = repository.record?.version !== undefined && openClaim(repository.record) !== undefined;
-      const delay = isDone ? repository.leaseLeft + 1 : REMOVAL_RETRY;
-      const mustTryAgain = (isLeft || !isDone) && !this.handler && context.running.size > 0;
-      if (mustTryAgain) this.setTimer('look', Math.ceil(this.now() + delay));
+      const retryIn = await context.services.work.track(tryRemoval(repository));
+      const mustTryAgain = retryIn !== undefined && !this.handler && context.running.size > 0;
+      if (mustTryAgain) this.setTimer('look', Math.ceil(this.now() + retryIn));
+    } else if (repository.control.value.stored) {
+      await repository.serialized(() => repository.read()).catch(ignore);
     }
     repository.compact();
   }

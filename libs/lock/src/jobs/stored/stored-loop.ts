@@ -13,7 +13,7 @@ export interface LoopKeeper {
 
 /** With many schedules, a line for each tick that runs elsewhere or a little later would drown the log. */
 const isRoutine = ({ status, reason }: NotRun): boolean =>
-  ['claimed', 'superseded', 'key-clash'].includes(reason) || (status === 'deferred' && reason === 'overlap');
+  ['claimed', 'superseded'].includes(reason) || (status === 'deferred' && reason === 'overlap');
 
 /** The loop of a stored schedule. It starts a run only in `takeTurn`: any other pass leaves a due tick waiting in the record. */
 export class StoredLoop extends JobLoop {
@@ -34,7 +34,7 @@ export class StoredLoop extends JobLoop {
   /** A pass for which its handler has room. Resolves when the room is free again. Never rejects. */
   async takeTurn(): Promise<void> {
     try {
-      const run = await detached(() => this.enqueue(() => this.pass({ hasRoom: true })));
+      const run = await detached(() => this.enqueue(() => this.pass({ mayClaim: true })));
       await run?.result;
     } catch (error) {
       this.onBug(error);
@@ -42,7 +42,7 @@ export class StoredLoop extends JobLoop {
   }
 
   protected passOnWake(): Promise<unknown> {
-    return this.pass({ hasRoom: false });
+    return this.pass({ mayClaim: false });
   }
 
   protected passEnded(): void {
@@ -58,6 +58,8 @@ export class StoredLoop extends JobLoop {
   }
 
   protected override notRun(outcome: NotRun): void {
-    if (this.keeper.rank === 0 && !isRoutine(outcome)) super.notRun(outcome);
+    // The second instance also tells of what keeps it from stepping in, because the first may be dead.
+    const ranksThatTell = outcome.reason === 'store-down' || outcome.reason === 'error' ? 2 : 1;
+    if (this.keeper.rank < ranksThatTell && !isRoutine(outcome)) super.notRun(outcome);
   }
 }

@@ -6,6 +6,7 @@ import { LockConfigError } from '../../errors.js';
 import { quote } from '../../util/text.js';
 import type { StoredDefinition } from '../record/job-control.js';
 import { checkIntervalText, isSameSchedule, parseSchedule } from '../schedule/schedule.js';
+import { checkZone } from '../schedule/zone.js';
 
 const MAX_DATA_BYTES = 16 * 1024;
 
@@ -40,6 +41,7 @@ export function parseStoredSchedule(given: StoredSchedule): NewDefinition {
   const { handler, cron, every, timeZone, data } = validate(storedSchedule, given, label);
   if ((cron == null) === (every == null)) throw new LockConfigError(`Give ${owner} either cron or every`);
   checkIntervalText(every, owner);
+  checkZone(timeZone, `job ${quote(given.key)}`);
   // Never this machine's zone: the same call must mean the same on every instance.
   const source = { cron, every: every ?? undefined, timeZone: timeZone?.trim() || 'UTC' };
   return {

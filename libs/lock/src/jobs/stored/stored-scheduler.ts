@@ -7,7 +7,7 @@ import { coalesce } from '../../util/coalesce.js';
 import { mapLimited } from '../../util/map-limited.js';
 import { quote } from '../../util/text.js';
 import type { HandlerJob } from '../job.js';
-import { FLEET_CHANGED } from '../record/change-feed.js';
+import { FLEET_CHANGED, RESTORED_LATE } from '../record/change-feed.js';
 import type { JobRepositories } from '../record/job-repositories.js';
 import type { JobRepository } from '../record/job-repository.js';
 import { StoreTimers } from '../scheduler/dispatch.js';
@@ -38,7 +38,7 @@ export class StoredScheduler implements StoredContext {
     repositories: JobRepositories,
     readonly services: LoopServices,
   ) {
-    this.catalog = new Catalog(repositories, this);
+    this.catalog = new Catalog(store, repositories, this);
     services.events.handlerOf = (key) => this.catalog.jobs.get(key)?.repository.control.value.stored?.handler;
     store.addDemand({
       isBusy: () => this.catalog.isBehind,
@@ -69,16 +69,16 @@ export class StoredScheduler implements StoredContext {
   async start(): Promise<void> {
     if (!this.hasHandlers) return;
     const { settings, fleet } = this.services;
-    for (const [name, job] of this.declared) {
-      this.running.set(name, new RunningHandler(job, settings.instanceId));
-    }
     const startedAt = settings.clock.monotonic();
+    for (const [name, job] of this.declared) {
+      this.running.set(name, new RunningHandler(job, settings.instanceId, startedAt));
+    }
     await this.rerank();
     for (const handler of this.running.values()) {
-      handler.upSince = startedAt - (handler.ranking.instances.length > 1 ? LOOK_BACK : 0);
+      if (handler.ranking.instances.length > 1) handler.upSince -= LOOK_BACK;
     }
     this.catalog.markUnread('all');
-    await this.catalog.catchUp();
+    await this.catalog.refresh();
     // Only now, because the others leave this instance's share to it.
     const handlers = [...this.running].map(([name, { job }]) => ({ name, jitter: job.policy.jitter }));
     if (handlers.length > 0) await fleet.presence.declareHandlers(handlers);
@@ -95,13 +95,15 @@ export class StoredScheduler implements StoredContext {
 
   /** The change feed has named these jobs. Never rejects. */
   async changed(keys: string[] | 'all'): Promise<void> {
-    if (this.running.size === 0 || keys.length === 0) return;
-    if (keys === 'all' || keys.includes(FLEET_CHANGED)) {
+    if (keys.length === 0) return;
+    if (this.running.size > 0 && (keys === 'all' || keys.includes(FLEET_CHANGED))) {
       this.noteActivity();
       void this.rerank();
     }
-    this.catalog.markUnread(keys === 'all' ? keys : keys.filter((key) => key !== FLEET_CHANGED));
-    await this.catalog.catchUp();
+    this.catalog.markUnread(
+      keys === 'all' || keys.includes(RESTORED_LATE) ? 'all' : keys.filter((key) => key !== FLEET_CHANGED),
+    );
+    await this.catalog.refresh();
   }
 
   timersFor({ time }: JobRepository): StoreTimers<StoredJob> {
@@ -141,7 +143,7 @@ export class StoredScheduler implements StoredContext {
 
   private onReady(): void {
     this.catalog.sweep();
-    if (this.catalog.isBehind) void this.catalog.catchUp();
+    if (this.catalog.isBehind) void this.catalog.refresh();
     if (this.mustRerank) void this.rerank();
   }
 

@@ -1,9 +1,9 @@
 import { describe, expect, test } from '@jest/globals';
-import { Injectable, Scope } from '@nestjs/common';
-import { JobHandler, LockConfigError } from 'nestjs-exclusive-cron';
+import { Inject, Injectable, Scope } from '@nestjs/common';
+import { ExclusiveJobsService, JobHandler, LockConfigError } from 'nestjs-exclusive-cron';
 import { LockTester, LockTestingModule } from 'nestjs-exclusive-cron/testing';
 import { boot } from '../../../../../test/support/fixtures.js';
-import { keysUpTo, storedFleet } from '../../../../../test/support/simulated-fleet.js';
+import { keysUpTo, second, storedFleet } from '../../../../../test/support/simulated-fleet.js';
 
 const DIGEST = { key: 'a', handler: 'digest', every: '10s' };
 const outcomes = async ({ jobs }, key = 'a') =>
@@ -65,16 +65,47 @@ describe('schedule', () => {
     expect(runs).toMatchObject([{ by: 'two', tick: 20 }]);
   });
 
-  test('a call that failed before the fleet was told is finished by the same call', async () => {
+  test('a call that failed before the fleet was told is finished when the store is back', async () => {
     const { world, runs, join } = storedFleet();
     const [api] = [await join('api', { handler: false }), await join('worker')];
     api.link.refusesText = 'notices';
     await expect(api.jobs.schedule(DIGEST)).rejects.toThrow('unreachable');
     api.link.refusesText = undefined;
-    await world.advance(1000);
-    await api.jobs.schedule(DIGEST);
-    await world.advance(9000);
+    await world.advance(10_000);
     expect(runs).toMatchObject([{ tick: 10 }]);
+  });
+
+  test('one that is stored while the instance boots runs there', async () => {
+    const { world, runs, join } = storedFleet();
+    class Early {
+      constructor(@Inject(ExclusiveJobsService) private readonly jobs) {}
+      onApplicationBootstrap() {
+        for (const key of keysUpTo(3)) void this.jobs.schedule({ ...DIGEST, key });
+      }
+    }
+    await join('one', { providers: [Early] });
+    await world.advance(10_000);
+    expect(runs).toHaveLength(3);
+  });
+
+  test('it takes over the key, history and override of a registered job, and no tick runs twice', async () => {
+    const { world, runs, join } = storedFleet();
+    const [old, fresh] = [await join('old', { handler: false }), await join('fresh')];
+    await old.jobs.register({
+      key: 'a',
+      ttl: '3s',
+      every: '10s',
+      handler: (run) => runs.push({ tick: second(run.scheduledAt) }),
+    });
+    await old.jobs.reschedule('a', { every: '4s' });
+    await world.advance(4000);
+    await fresh.jobs.schedule(DIGEST);
+    await world.advance(8000);
+    await world.finish(old.terminate());
+    await world.advance(4000);
+    expect(runs.map(({ tick }) => tick)).toEqual([4, 8, 12, 16]);
+    expect(fresh.said('error')).toEqual([]);
+    expect(await outcomes(fresh)).toEqual(['rescheduled', ...Array(4).fill('succeeded')]);
   });
 
   const circle = {};
@@ -84,6 +115,8 @@ describe('schedule', () => {
     [{ every: undefined, cron: '0 0 30 2 *' }, /never comes/],
     [{ every: undefined, cron: '0 8 * * *', timeZone: 'Mars/Olympus' }, /unknown time zone/],
     [{ cron: '0 8 * * *' }, /either cron or every/],
+    [{ timeZone: 'local' }, /unknown time zone "local"/],
+    [{ every: undefined, cron: '0 0 0 L * ? 2028' }, /more than six fields/],
     [{ every: 'soon' }, /interval of job "a"/],
     [{ data: circle }, /data of schedule "a" is not JSON/],
     [{ data: 'é'.repeat(8200) }, /is 16402 bytes, and the limit is 16384/],
@@ -123,6 +156,18 @@ describe('unschedule', () => {
     expect(namesIn(world)).toEqual([]);
   });
 
+  test('a run that outlasts it is not retried for a new schedule with the same key', async () => {
+    const body = () => ticks().length === 1 && world.sleep(5000).then(() => Promise.reject(new Error('no')));
+    const { world, ticks, join } = storedFleet({ retries: 3, body });
+    const { jobs } = await join('one');
+    await jobs.schedule(DIGEST);
+    await world.advance(10_000);
+    await jobs.unschedule('a');
+    await jobs.schedule(DIGEST);
+    await world.advance(10_000);
+    expect(ticks()).toEqual([10, 20]);
+  });
+
   test('the record goes although the holder dies, and the key can be used again', async () => {
     const { world, runs, join } = storedFleet({ body: (run) => run.data && world.sleep(60_000) });
     const instances = { one: await join('one'), two: await join('two') };
@@ -141,6 +186,52 @@ describe('unschedule', () => {
 });
 
 describe('a store that loses its data', () => {
+  test('does not get back from its maker what others have changed since', async () => {
+    const { world, runs, join } = storedFleet();
+    const [api, worker] = [await join('api', { handler: false }), await join('worker')];
+    for (const key of ['changed', 'paused', 'removed']) {
+      await api.jobs.schedule({ ...DIGEST, key, data: 'old' });
+    }
+    await world.advance(1000);
+    await worker.jobs.schedule({ ...DIGEST, key: 'changed', data: 'new' });
+    await Promise.all([worker.jobs.pause('paused'), worker.jobs.unschedule('removed')]);
+    await Promise.all([worker.terminate(), world.advance(1000)]);
+    world.data.reset(world.clock.monotonic());
+    await world.advance(4000);
+    await join('next');
+    await world.advance(4000);
+    expect(runs.map(({ run }) => run.data)).toEqual(['new']);
+  });
+
+  test('keeps a removal that was asked for while the schedule was missing', async () => {
+    const { world, runs, join } = storedFleet();
+    const [api, worker] = [await join('api', { handler: false }), await join('worker')];
+    await worker.jobs.schedule(DIGEST);
+    worker.link.mode = 'down';
+    world.data.reset(world.clock.monotonic());
+    await world.advance(750);
+    await expect(api.jobs.pause('a')).rejects.toMatchObject({ reason: 'recovering' });
+    await world.advance(5000);
+    await api.jobs.unschedule('a');
+    worker.link.mode = 'ok';
+    await world.advance(10_000);
+    expect([runs, await api.jobs.keys()]).toEqual([[], []]);
+  });
+
+  test('gets back a schedule from its maker long after the workers have read all again', async () => {
+    const { world, runs, join } = storedFleet();
+    const [api, worker] = [await join('api', { handler: false }), await join('worker')];
+    worker.link.mode = 'down';
+    await api.jobs.schedule(DIGEST);
+    api.link.mode = 'down';
+    world.data.reset(world.clock.monotonic());
+    worker.link.mode = 'ok';
+    await world.advance(7000);
+    api.link.mode = 'ok';
+    await world.advance(3000);
+    expect(runs).toMatchObject([{ tick: 10 }]);
+  });
+
   test('gets back schedules, data and pauses, but not one that an instance had not heard was removed', async () => {
     const { world, runs, join } = storedFleet();
     const [api, worker] = [await join('api', { handler: false }), await join('worker')];
@@ -193,6 +284,19 @@ describe('options and commands', () => {
     await (await join('one')).jobs.schedule(DIGEST);
     await world.advance(30_000);
     expect(ticks()).toEqual(expected);
+  });
+
+  test('cancel drops a tick that has only just begun to wait for room', async () => {
+    const { world, runs, join } = storedFleet({ concurrency: 1, body: () => world.sleep(2000) });
+    const { jobs } = await join('one');
+    for (const key of keysUpTo(3)) await jobs.schedule({ ...DIGEST, key });
+    await world.advance(10_000);
+    for (const key of keysUpTo(3)) await jobs.cancel(key);
+    await world.advance(8000);
+    expect([runs.length, await jobs.list()]).toMatchObject([
+      1,
+      Array(3).fill({ last: { outcome: 'cancelled' } }),
+    ]);
   });
 
   test('catchUp after every instance was down', async () => {
