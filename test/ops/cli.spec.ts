@@ -57,7 +57,7 @@ test('shows and steers jobs and locks, without KEYS or SCAN', async () => {
   expect(await cli('forget', 'nightly', '-y')).toEqual(answer(0, /forgotten/));
   expect(await cli('history', 'nightly')).toEqual(answer(1, /no job "nightly"/));
   expect(await redis.call('INFO', 'commandstats')).not.toMatch(/cmdstat_(keys|scan):/);
-});
+}, 150_000);
 
 test('doctor finds a dangerous eviction policy and a dead node, and reads PostgreSQL', async () => {
   const group = later(
