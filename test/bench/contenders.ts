@@ -2,7 +2,7 @@ import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Cluster, Redis } from 'ioredis';
 import { randomUUID } from 'node:crypto';
-import pg from 'pg';
+import { PLAIN, unused } from './plain-locks.js';
 
 export const OURS = 'exclusive-cron';
 export const BARE = 'two bare scripts';
@@ -115,6 +115,8 @@ export async function openContender(name, url, retry = 10) {
     const take = (key, options) => locks.acquire(key, TTL, options).then((lock) => () => lock.release());
     return {
       lock: take,
+      same: () => take('same'),
+      fresh: (key) => take(unused(key)),
       keys: (key) => take(five(key)),
       semaphore: (key) => take(key, { limit: 5 }),
       withLock: (key) => locks.withLock(key, TTL, nothing),
@@ -123,21 +125,7 @@ export async function openContender(name, url, retry = 10) {
     };
   }
   if (name === BARE) return bareScripts(clients(url));
-  if (name === 'upsert and delete') {
-    const pool = new pg.Pool({ connectionString: url, max: 20 });
-    await pool.query(
-      'CREATE TABLE IF NOT EXISTS plain (resource text PRIMARY KEY, owner text, expires_at timestamptz)',
-    );
-    const text = `INSERT INTO plain VALUES ($1, $2, now() + interval '10 s') ON CONFLICT (resource) DO UPDATE SET owner = $2, expires_at = EXCLUDED.expires_at WHERE plain.expires_at < now()`;
-    return {
-      async lock(key) {
-        const values = [key, randomUUID()];
-        if (!(await pool.query({ name: 'take', text, values })).rowCount) throw new Error('held');
-        return () =>
-          pool.query({ name: 'free', text: 'DELETE FROM plain WHERE resource = $1 AND owner = $2', values });
-      },
-    };
-  }
+  if (PLAIN[name]) return PLAIN[name](url);
   const [library, pipelining] = name.split('+');
   const redis = clients(url, Boolean(pipelining));
   const peer = await PEERS[library](redis, retry);

@@ -1,4 +1,6 @@
 import {
+  MongoServer,
+  MysqlServer,
   PostgresServer,
   RedisServer,
   startCluster,
@@ -33,6 +35,13 @@ async function cycles(report, { rounds }, store, peers, rows) {
   await stopAll(Object.values(workers));
   await store.stop();
 }
+
+const onDriver = (name, start, peer) => async (report, options) =>
+  cycles(report, options, await start(), [peer], [
+    [`${name}, 256 callers`, 'fresh', 256, 2],
+    [`${name}, 1 caller`, 'fresh', 1, 0.9],
+    [`${name}, 1 caller, the same key`, 'same', 1, 0.9],
+  ]);
 
 export const lockRows = {
   redis: async (report, options) =>
@@ -71,6 +80,9 @@ export const lockRows = {
         ['PostgreSQL, 1 caller', 'lock', 1],
       ],
     ),
+  mysql: onDriver('MySQL', () => MysqlServer.start(), 'INSERT and DELETE'),
+  mariadb: onDriver('MariaDB', () => MysqlServer.start({ program: 'mariadb' }), 'INSERT and DELETE'),
+  mongodb: onDriver('MongoDB', () => MongoServer.start(), 'updateOne and deleteOne'),
   sentinel: async (report, options) =>
     cycles(report, options, await startSentinel(), variants(), [
       ['Sentinel with a replica, 256 callers', 'lock', 256, 2],

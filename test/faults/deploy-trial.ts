@@ -169,11 +169,11 @@ export async function deployTrial({ store: name, seed, seconds, release, spec, o
     await sleep(SETTLING);
 
     const history = (await jobs.history(MOVING.key)).filter(({ outcome }) => outcome !== 'rescheduled');
-    // A pod of 0.1.0 keeps its own schedule, and its tick can overtake one of the fleet's.
-    const overtaken = fleet
-      .of('skipped', MOVING.key)
-      .filter(({ reason }) => reason === 'superseded')
-      .map(({ tick }) => ({ scheduledAt: tick }));
+    // A pod of 0.1.0 keeps its own schedule. Its tick can overtake one of the fleet's, or one that a stopping pod left.
+    const overtaken = [
+      ...fleet.of('skipped', MOVING.key).filter(({ reason }) => reason === 'superseded'),
+      ...fleet.of('deferred', MOVING.key),
+    ].map(({ tick }) => ({ scheduledAt: tick }));
     const accounts = deployment.periods
       .filter(({ owed }) => owed)
       .map(({ from, to, owed, isMixed }) => {

@@ -1,10 +1,14 @@
 import { recovering } from '../../libs/lock/src/stores/client/failure.js';
-import { MemoryData, MemoryStore } from '../../libs/lock/src/stores/memory/memory.store.js';
+import { MemoryStore } from '../../libs/lock/src/stores/drivers/memory.js';
+import { SimulatedData } from '../support/simulated-data.js';
 
 /** What one server of a simulated quorum holds. */
 export class MemoryNode {
-  readonly data = new MemoryData();
   private slots = new Map();
+
+  constructor(clock) {
+    this.data = new SimulatedData(clock);
+  }
 
   slot(key) {
     const empty = {
@@ -19,8 +23,8 @@ export class MemoryNode {
   }
 
   /** Loses its leases, records, promises and logs, as a server that restarts empty does. */
-  reset(now) {
-    this.data.reset(now);
+  reset() {
+    this.data.reset();
     this.slots.clear();
   }
 }
@@ -35,7 +39,7 @@ export class MemoryAcceptor extends MemoryStore {
   }
 
   async vote(proposals) {
-    const now = this.requireEpoch();
+    const { now, inGrace } = await this.epoch.read([]);
     return proposals.map(({ key, ballot, expected, value, ttl }) => {
       const slot = this.node.slot(key);
       if (ballot && ballot >= slot.promised && (expected === undefined || expected === slot.value.body)) {
@@ -52,14 +56,14 @@ export class MemoryAcceptor extends MemoryStore {
       return {
         ...slot,
         expiresIn: Math.max(0, slot.expiry - now),
-        recovering: now < this.node.data.graceUntil,
+        recovering: inGrace,
       };
     });
   }
 
   async renewAccepted(requests) {
-    const now = this.requireEpoch();
-    if (now < this.node.data.graceUntil) throw recovering();
+    const { now, inGrace } = await this.epoch.read([]);
+    if (inGrace) throw recovering();
     return requests.map(({ key, marker, ttl }) => {
       const slot = this.node.slot(key);
       if (slot.promised !== slot.accepted || !slot.value.body?.includes(marker)) return '';
@@ -69,7 +73,7 @@ export class MemoryAcceptor extends MemoryStore {
   }
 
   async logs(requests) {
-    this.requireEpoch();
+    await this.epoch.read([]);
     return requests.map(({ key }) => this.node.slot(key).log);
   }
 }

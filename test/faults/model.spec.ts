@@ -18,7 +18,7 @@ async function simulate(quorum, policy, duration, steps) {
   const random = seeded(duration);
   // The library's own jitter too, so that a failure repeats.
   Math.random = random;
-  const nodes = [0, 1, 2].map(() => new MemoryNode());
+  const nodes = [0, 1, 2].map(() => new MemoryNode(world.clock));
   let over = false;
 
   const booting = Promise.all(
@@ -88,7 +88,7 @@ async function simulate(quorum, policy, duration, steps) {
       await heal(3000);
       await readHistory();
       for (const data of quorum ? wiped.map((node) => nodes[node]) : [world.data]) {
-        data.reset(world.clock.monotonic());
+        data.reset();
       }
       await world.advance(1000);
     }

@@ -8,10 +8,19 @@ const onPostgres = (prepare) => async () => {
   return { ...target, stop: async () => Promise.resolve(close?.()).then(() => server.stop()) };
 };
 
-conform('PostgreSQL', () => PostgresServer.start());
+conform('PostgreSQL', () => PostgresServer.start(), {
+  loseData: ({ url }, prefix) =>
+    sql(
+      url,
+      `DELETE FROM locks_meta WHERE split_part(prefix, '/', 1) = '${prefix}';
+       DELETE FROM locks WHERE resource LIKE '${prefix}/%';
+       DELETE FROM locks_records WHERE resource LIKE '${prefix}/%'`,
+    ),
+});
 conform(
   'PostgreSQL behind PgBouncer',
   onPostgres(async (server) => ({ url: await server.startPgBouncer() })),
+  { wakeUps: false },
 );
 
 conform(
@@ -24,5 +33,5 @@ conform(
       close: () => pool.end().then(() => pool.on('error', () => {})),
     };
   }),
-  false,
+  { childModule: false },
 );

@@ -14,9 +14,12 @@ const secured = (start) => async () => {
   return { url: servers.url, stop: () => servers.stop().then(() => certificate.remove()) };
 };
 
-conform('memory', () => ({ url: 'memory:' }), false);
-conform('Redis', () => startRedisNodes(1));
-conform('a quorum of three', () => startRedisNodes(3));
+const loseData = ({ nodes }, prefix) =>
+  Promise.all(nodes.map(async (node) => node.call('DEL', await node.call('KEYS', `${prefix}:*`))));
+
+conform('memory', () => ({ url: 'memory:' }), { childModule: false });
+conform('Redis', () => startRedisNodes(1), { loseData });
+conform('a quorum of three', () => startRedisNodes(3), { loseData });
 conform('a quorum of five with one node dead and one frozen', async () => {
   const group = await startRedisNodes(5);
   await group.nodes[0].kill();
@@ -25,12 +28,16 @@ conform('a quorum of five with one node dead and one frozen', async () => {
 });
 conform('Sentinel with TLS and a password', secured(startSentinel));
 conform('Cluster with TLS and a password', secured(startCluster));
-conform('Redis that denies INFO, WAIT and channels', async () => {
-  const server = await RedisServer.start({
-    config: ['user app on >secret ~* resetchannels +@all -@dangerous -wait -@pubsub'],
-  });
-  return { url: server.url.replace('//', '//app:secret@'), stop: () => server.stop() };
-});
+conform(
+  'Redis that denies INFO, WAIT and channels',
+  async () => {
+    const server = await RedisServer.start({
+      config: ['user app on >secret ~* resetchannels +@all -@dangerous -wait -@pubsub'],
+    });
+    return { url: server.url.replace('//', '//app:secret@'), stop: () => server.stop() };
+  },
+  { wakeUps: false },
+);
 
 conform(
   "the app's own client with a keyPrefix",
@@ -41,7 +48,7 @@ conform(
       stop: () => server.stop(),
     };
   },
-  false,
+  { childModule: false },
 );
 
 conform(
@@ -54,5 +61,5 @@ conform(
     });
     return { options: { redis }, stop: () => group.stop() };
   },
-  false,
+  { childModule: false },
 );

@@ -1,11 +1,15 @@
 import { beforeAll, describe, test } from '@jest/globals';
 import { storeConformance } from 'nestjs-exclusive-cron/testing';
 
-/** Runs the exported suite on the servers that `start` brings up. */
-export function conform(name, start, childModule) {
+/** Runs the exported suite on the servers that `start` brings up. `loseData` is given them and a prefix. */
+export function conform(name, start, { loseData, ...target } = {}) {
   describe(name, () => {
     let servers;
-    const cases = storeConformance({ options: () => servers.options ?? { url: servers.url }, childModule });
+    const cases = storeConformance({
+      options: () => servers.options ?? { url: servers.url },
+      loseData: loseData ? (prefix) => loseData(servers, prefix) : false,
+      ...target,
+    });
     const results = new Map();
 
     // The cases mostly wait, so three run at a time. Under test.concurrent jest refuses their dynamic imports.

@@ -1,5 +1,6 @@
-import { MemoryData, MemoryStore } from '../../libs/lock/src/stores/memory/memory.store.js';
+import { MemoryStore } from '../../libs/lock/src/stores/drivers/memory.js';
 import { ManualClock } from '../../libs/lock/src/testing/manual-clock.js';
+import { SimulatedData } from './simulated-data.js';
 
 /** A link whose behaviour a test sets: `ok`, `down`, `slow`, `lose-reply` or `lose-request`. `losesReplyTo` and `refusesText` are text in a request. */
 export function network(target, clock, link) {
@@ -31,12 +32,13 @@ export function network(target, clock, link) {
 /** One memory store and one clock that the test moves, for several instances. */
 export class World {
   readonly clock: ManualClock;
-  readonly data = new MemoryData();
+  readonly data: SimulatedData;
   /** How far the store's clock has stepped. */
   step = 0;
 
   constructor(now = '2027-03-01T00:00:00.500Z') {
     this.clock = new ManualClock(Date.parse(now));
+    this.data = new SimulatedData(this.clock);
   }
 
   /** `options` are for LockModule. `freeze` holds the instance's timers, as a blocked event loop would. */

@@ -1,5 +1,7 @@
 export { usesContainers } from './containers.js';
 export { accepts, freePort, launch, scratchFolder, waitUntil } from './launch.js';
+export { MongoServer, startReplicaSet, withMongo } from './mongo-server.js';
+export { mysqlQuery, MysqlServer } from './mysql-server.js';
 export { PostgresServer, sql } from './postgres-server.js';
 export { ensureProgram, findProgram, type ProgramName } from './programs.js';
 export { type RedisGroup, startCluster, startRedisNodes, startSentinel } from './redis-groups.js';

@@ -7,7 +7,7 @@ interface Source {
   apt?: string;
   conda?: string;
   brew?: string;
-  /** Names a version, so whatever is on the PATH will not do. */
+  /** Whatever is on the PATH under that name may be another version or product. */
   pinned?: boolean;
 }
 
@@ -18,6 +18,9 @@ const SOURCES = {
   valkey: { binary: 'valkey-server', conda: 'valkey-server', brew: 'valkey' },
   postgres: { binary: 'initdb', apt: 'postgresql', conda: 'postgresql', brew: 'postgresql@17' },
   pgbouncer: { binary: 'pgbouncer', apt: 'pgbouncer', conda: 'pgbouncer', brew: 'pgbouncer' },
+  mysql: { binary: 'mysqld', conda: 'mysql-server', pinned: true },
+  mariadb: { binary: 'mariadbd', apt: 'mariadb-server', brew: 'mariadb' },
+  mongodb: { binary: 'mongod', conda: 'mongodb' },
   prometheus: { binary: 'prometheus', apt: 'prometheus', conda: 'prometheus', brew: 'prometheus' },
   'node-22': { binary: 'node', conda: 'nodejs=22', pinned: true },
 } satisfies Record<string, Source>;

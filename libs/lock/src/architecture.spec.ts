@@ -24,9 +24,10 @@ test('imports point one way', () => {
 
 test('nothing above the store client sees a shard or a store of a particular kind', () => {
   const above = imports.filter(({ from }) => layerOf(from) > LAYERS.indexOf('stores'));
-  const hidden = /^stores\/(redis|postgres|quorum|memory|client\/(shard-client|heartbeat|open-shards))/;
+  const hidden =
+    /^stores\/(redis|postgres|quorum|generic|drivers|client\/(shard-client|heartbeat|open-shards))/;
   // The command line prints the tables' SQL, which needs no connection.
-  expect(above.filter(({ to }) => hidden.test(to))).toEqual([
-    { from: 'ops/cli/main.ts', to: 'stores/postgres/schema.js' },
+  expect([...new Set(above.filter(({ to }) => hidden.test(to)).map(({ from }) => from))]).toEqual([
+    'ops/cli/schema.ts',
   ]);
 });

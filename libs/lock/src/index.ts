@@ -12,6 +12,9 @@ export {
   type OutageReason,
   UnreadableRecordError,
 } from './errors.js';
+export { commitOnce, CommitRefusedError } from './jobs/commit/commit-once.js';
+export type { MongoTransaction } from './jobs/commit/mongo-ledger.js';
+export type { Query } from './jobs/commit/sql-query.js';
 export { ExclusiveJobsService, type JobRegistration } from './jobs/exclusive-jobs.service.js';
 export type { NewSchedule } from './jobs/job-commands.js';
 export type { JobLockOptions } from './jobs/job-locks.js';
@@ -19,7 +22,6 @@ export type { HistoryOptions, InstanceStatus, KeysOptions, ListOptions } from '.
 export type { JobStatus, WaitingRun } from './jobs/job-status.js';
 export type { HandlerOptions, JobOptions } from './jobs/policy/job-options.js';
 export type { HistoryEntry } from './jobs/record/history.js';
-export { commitOnce, CommitRefusedError, type Query } from './jobs/run/commit-once.js';
 export { type Checkpoint, type CronRun, currentRun } from './jobs/run/cron-run.js';
 export type { JobEvent, NotRun, Ran, RunOutcome, SkipReason } from './jobs/run/run-outcome.js';
 export type { ScheduleSpec } from './jobs/schedule/schedule.js';
@@ -38,5 +40,7 @@ export { LeaderElection } from './nest/decorators/leader-election.decorator.js';
 export { WithLock } from './nest/decorators/with-lock.decorator.js';
 export { SkippedRunInterceptor } from './nest/skipped-run.interceptor.js';
 export type { StoreStatus } from './stores/client/store-client.js';
+export { createStore } from './stores/generic/generic.store.js';
 export type * from './stores/lock-store.js';
+export type * from './stores/store-driver.js';
 export type { Clock } from './util/clock.js';

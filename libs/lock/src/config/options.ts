@@ -15,9 +15,11 @@ export interface LockModuleOptions {
   url?: string;
   /** The app's ioredis client or Cluster, or three or more for a quorum. Its settings are copied; it is never closed. */
   redis?: RedisClientLike | RedisClientLike[];
-  /** The app's `pg` pool. Its settings are copied; it is never closed. */
-  pool?: { query(text: string): unknown; connect(): unknown };
-  /** A store of your own, for one prefix. It is never closed. */
+  /** The app's `pg` or `mysql2` pool. Its settings are copied; it is never closed. */
+  pool?: { query(text: string): unknown };
+  /** The app's `MongoClient`, `Db` or Mongoose connection. Its settings are copied; it is never closed. */
+  mongo?: { db: unknown } | { databaseName: string };
+  /** From `createStore`, or a `LockStore` of your own. It is never closed. */
   store?: LockStore;
   /** `LOCK_PREFIX`: keeps apps that share a store apart. Default `lock`. */
   prefix?: string;
@@ -39,10 +41,12 @@ export interface LockModuleOptions {
   shutdownTimeout?: Duration;
   /** `LOCK_HISTORY_LIMIT`: entries kept for each job. Default 100. */
   historyLimit?: number;
-  /** `LOCK_SCHEMA` (PostgreSQL). Default: the URL's `?schema=`, else the search path. */
+  /** `LOCK_SCHEMA`: PostgreSQL's schema, or the database on MySQL and MongoDB. Default: the connection's. */
   schema?: string;
-  /** `LOCK_TABLE` (PostgreSQL): the lock table, and the stem of the other tables' names. Default `locks`. */
+  /** `LOCK_TABLE`: the stem of the names of the store's tables or collection. Default `locks`. */
   table?: string;
+  /** `LOCK_COMMIT_SCHEMA`: the schema, or on MySQL the database, of `commitOnce`'s tables. Default: the connection's. */
+  commitSchema?: string;
   /** Wrap the body of every job, on the winner only. */
   interceptors?: Interceptor[];
   /** Wraps every attempt in place of `SkippedRunInterceptor`; `false` for none. */

@@ -5,6 +5,7 @@ import { LockConfigError } from '../errors.js';
 import { type Clock, systemClock } from '../util/clock.js';
 import { messageOf } from '../util/text.js';
 import type { LockModuleOptions } from './options.js';
+import { problemsOfClients } from './own-clients.js';
 import { choice, duration, lowerCase, options, problemsOf, wholeNumber } from './rules.js';
 import { parseStoreUrl, type StoreTarget } from './store-url.js';
 
@@ -33,10 +34,11 @@ const scalars = options({
   historyLimit: v.optional(wholeNumber(1, MAX_HISTORY), 100),
   schema: v.optional(identifier),
   table: v.optional(identifier, 'locks'),
+  commitSchema: v.optional(identifier),
 });
 
 export type Settings = v.InferOutput<typeof scalars> &
-  Pick<LockModuleOptions, 'redis' | 'pool' | 'store' | 'interceptors' | 'attemptInterceptor'> & {
+  Pick<LockModuleOptions, 'redis' | 'pool' | 'mongo' | 'store' | 'interceptors' | 'attemptInterceptor'> & {
     /** Unset when the app brings its own client, pool or store. */
     target?: StoreTarget;
     /** The variable or option that named the store. Unset if none did, and `NODE_ENV` allowed falling back to memory. */
@@ -61,7 +63,17 @@ export function resolveSettings(
   given: LockModuleOptions = {},
   env: NodeJS.ProcessEnv = process.env,
 ): Settings {
-  const { url, redis, pool, store, interceptors, attemptInterceptor, clock = systemClock, ...rest } = given;
+  const {
+    url,
+    redis,
+    pool,
+    mongo,
+    store,
+    interceptors,
+    attemptInterceptor,
+    clock = systemClock,
+    ...rest
+  } = given;
   const input: Record<string, unknown> = { ...rest };
   const labels = new Map<string, string>();
   for (const option of Object.keys(scalars.entries)) {
@@ -71,27 +83,18 @@ export function resolveSettings(
   const result = v.safeParse(scalars, input, { abortPipeEarly: true });
   const problems = problemsOf(result.issues, (path) => labels.get(path) ?? path);
 
-  const sources = Object.entries({ url: clean(url), redis, pool, store }).filter(([, source]) => source);
+  const sources = Object.entries({ url: clean(url), redis, pool, mongo, store }).filter(
+    ([, source]) => source,
+  );
   if (sources.length > 1) {
     problems.push(`${sources.map(([option]) => option).join(' and ')} each name a store: give one`);
   }
-  if (
-    redis &&
-    ![redis].flat().every((client) => typeof client?.duplicate === 'function' && 'isCluster' in client)
-  ) {
-    problems.push('redis must be an ioredis client');
-  }
-  if (Array.isArray(redis) && new Set(redis).size < Math.max(3, redis.length)) {
-    problems.push('redis must list at least three different clients for a quorum');
-  }
-  if (pool && typeof Reflect.get(Object(pool), 'Client') !== 'function') {
-    problems.push('pool must be a pg pool');
-  }
+  problems.push(...problemsOfClients(given));
 
   const environment = (clean(env.NODE_ENV) as string | undefined)?.toLowerCase();
   let target: StoreTarget | undefined;
   let source = sources.length > 0 ? `the option ${sources[0][0]}` : undefined;
-  if (!redis && !pool && !store) {
+  if (!redis && !pool && !mongo && !store) {
     const [setting, text] =
       Object.entries({ url, LOCK_URL: env.LOCK_URL, REDIS_URL: env.REDIS_URL }).find(([, value]) =>
         clean(value),
@@ -103,7 +106,7 @@ export function resolveSettings(
       else if (mayUseMemory) target = { kind: 'memory' };
       else {
         problems.push(
-          'LOCK_URL is not set. Set it to redis://host:6379 or postgres://user@host/database, or to memory: if only one instance ever runs',
+          'LOCK_URL is not set. Set it to a redis://, postgres://, mysql:// or mongodb:// URL, or to memory: if only one instance ever runs',
         );
       }
     } catch (error) {
@@ -118,6 +121,7 @@ export function resolveSettings(
     source,
     redis,
     pool,
+    mongo,
     store,
     interceptors,
     attemptInterceptor,

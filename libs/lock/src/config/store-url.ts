@@ -1,4 +1,5 @@
 import { LockConfigError } from '../errors.js';
+import { type MysqlTarget, parseMysqlUrl } from './mysql-url.js';
 import { hostsOf, parsePostgresUrl, type PostgresTarget } from './postgres-url.js';
 
 export interface Address {
@@ -21,12 +22,18 @@ export interface RedisTarget {
 }
 
 export type StoreTarget =
-  RedisTarget | { kind: 'redlock'; nodes: RedisTarget[] } | PostgresTarget | { kind: 'memory' };
+  | RedisTarget
+  | { kind: 'redlock'; nodes: RedisTarget[] }
+  | PostgresTarget
+  | MysqlTarget
+  | { kind: 'mongodb'; url: string }
+  | { kind: 'memory' };
 
 const TLS_PARAMS = ['ca', 'cert', 'key', 'servername', 'rejectUnauthorized'] as const;
 const SENTINEL_PARAMS = ['sentinelUsername', 'sentinelPassword'] as const;
 const PARAMS = [...TLS_PARAMS, ...SENTINEL_PARAMS, 'family', 'db', 'protocol'] as const;
 const CHOICES = { rejectUnauthorized: ['true', 'false'], family: ['0', '4', '6'], protocol: ['2', '3'] };
+const MONGO_SCHEME = /^mongodb(\+srv)?:\/\//i;
 const SOCKET_URL = /^(?:redis\+unix|unix):\/\/(?:(.*)@)?(\/[^?]+)(?:\?(.*))?$/is;
 // `URL` cannot read a list of hosts, so they are cut out first.
 const REDIS_URL = /^redis(s?)(?:\+(sentinel|cluster))?:\/\/(?:(.*)@)?([^/?@]*)(?:\/([^?]*))?(?:\?(.*))?$/is;
@@ -38,6 +45,10 @@ export function parseStoreUrl(text: string, setting: string): StoreTarget {
   };
   if (/^memory:(\/\/)?$/i.test(text)) return { kind: 'memory' };
   if (/^postgres(ql)?:\/\//i.test(text)) return parsePostgresUrl(text, fail);
+  if (/^(mysql2?|mariadb):\/\//i.test(text)) return parseMysqlUrl(text, fail);
+  // The `mongodb` package reads the rest, and takes its scheme only in lower case.
+  if (MONGO_SCHEME.test(text))
+    {return { kind: 'mongodb', url: text.replace(MONGO_SCHEME, (scheme) => scheme.toLowerCase()) };}
 
   const nodes = text
     .replace(/[\s,]+$/, '')
@@ -119,7 +130,7 @@ function parseRedisUrl(url: string, fail: Fail): RedisTarget {
   const [, secure, mode, login = '', hostList, path = '', query] =
     REDIS_URL.exec(url) ??
     fail(
-      'must start with redis://, rediss://, redis+sentinel://, redis+cluster://, redis+unix://, postgres:// or be memory:',
+      'must start with redis://, rediss://, redis+sentinel://, redis+cluster://, redis+unix://, postgres://, mysql://, mongodb:// or be memory:',
     );
   const kind = (mode?.toLowerCase() ?? 'redis') as RedisTarget['kind'];
   const tls = secure !== '';
@@ -157,5 +168,11 @@ const addressesOf = ({ hosts, path }: RedisTarget): string[] =>
 export function describeTarget(target: StoreTarget): string {
   if (target.kind === 'memory') return 'memory';
   if (target.kind === 'postgres') return `postgres ${hostsOf(target).join(',')}`;
+  if (target.kind === 'mysql') {
+    const { socketPath, host, port } = target.address;
+    return `mysql ${socketPath ?? `${host}:${port}`}`;
+  }
+  if (target.kind === 'mongodb')
+    {return `mongodb ${target.url.replace(/^.*(:\/\/|@)/s, '').replace(/[/?].*/s, '')}`;}
   return `${target.kind} ${(target.kind === 'redlock' ? target.nodes : [target]).flatMap(addressesOf).join(',')}`;
 }

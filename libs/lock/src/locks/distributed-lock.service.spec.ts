@@ -132,7 +132,7 @@ describe('locks', () => {
   test('a caller that may wait sits out a grace period, and one that may not is told of it', async () => {
     const world = new World();
     const { locks } = await boot(world.instance('a').options);
-    world.data.reset(world.clock.monotonic());
+    world.data.reset();
     await expect(locks.tryAcquire('key', '5s')).rejects.toMatchObject({ reason: 'recovering' });
     const waits = [
       locks.acquire('a', '5s', { wait: 100 }),
@@ -207,7 +207,7 @@ describe('locks', () => {
 
   test('the first call after a boot on an empty store is granted, although a heartbeat was slow', async () => {
     const world = new World();
-    world.data.reset(world.clock.monotonic());
+    world.data.reset();
     const { link, options } = world.instance('a');
     const first = boot(options).then(({ locks }) => locks.withLock('key', '5s', () => 'ran').catch(String));
     await until(() => world.clock.timers.size);

@@ -13,7 +13,7 @@ async function start({ imports, providers = [] } = {}) {
   const work = (name) => () => world.sleep(100).then(() => log.push(name));
   const close = async () => {
     await world.finish(booted.app.close());
-    return { log, leases: [...world.data.leases.keys()], timers: world.clock.timers.size };
+    return { log, leases: world.data.leaseKeys(), timers: world.clock.timers.size };
   };
   return { ...booted, world, log, work, close };
 }

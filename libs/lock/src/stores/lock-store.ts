@@ -9,6 +9,8 @@ export const FOUNDING_GRACE = 750;
 /** A waiter that has not asked for this long loses its place. */
 export const WAITER_TTL = 1000;
 
+export const DEFAULT_PREFIX = 'lock';
+
 /** The record that names the jobs changed by hand. */
 export const CHANGE_FEED_KEY = 'notices';
 
@@ -105,7 +107,6 @@ export interface RecordStore {
   recordKeys(onPage?: () => void): Promise<string[]>;
 }
 
-/** A store that never loses data can ignore all of this. */
 export interface HeartbeatRequest {
   /** How long a grace period must last from the start of its epoch, for this client to redial in time. */
   grace: number;
@@ -158,5 +159,7 @@ export interface LockStore extends LeaseStore, RecordStore {
   announce?(): Promise<void>;
   /** What `exclusive-cron doctor` prints about the server's settings. */
   diagnose?(): Promise<Finding[]>;
+  /** A new client that sees only this prefix's data. Without it, the store serves one prefix. */
+  forPrefix?(prefix: string): LockStore;
   close(): Promise<void>;
 }

@@ -1,5 +1,5 @@
 import type { LockStore } from '../stores/lock-store.js';
-import { MemoryStore } from '../stores/memory/memory.store.js';
+import { MemoryDriver, MemoryStore } from '../stores/drivers/memory.js';
 import { ManualClock } from './manual-clock.js';
 
 /** The clock and the store of one test app. */
@@ -12,7 +12,7 @@ export class TestBed {
 
   constructor(now: number) {
     this.clock = new ManualClock(now);
-    this.memory = new MemoryStore(undefined, this.clock);
+    this.memory = new MemoryStore(new MemoryDriver(this.clock), this.clock);
     const refuse = () => Promise.reject(new Error('taken down by the test'));
     this.store = new Proxy(this.memory, {
       get: (memory, name) => {

@@ -124,11 +124,10 @@ describe('one schedule', () => {
     const old = await join('old');
     await old.jobs.reschedule('job', { every: '3s' });
     await old.jobs.reschedule('job', null);
-    const control = world.data.records.get('control:job');
-    const { body } = control;
+    const body = world.data.bodyOf('control:job');
     await world.advance(1000);
     const fresh = await join('new', { every: '1h' });
-    world.data.records.get('control:job').body = body;
+    world.data.setBody('control:job', body);
     await world.advance(30_000);
     await world.finish(fresh.terminate());
     await world.advance(10_000);
@@ -173,7 +172,7 @@ describe('reschedule', () => {
     await world.advance(6000);
     const b = await join('b', { every: '20s' });
     await world.finish(a.terminate());
-    world.data.reset(world.clock.monotonic());
+    world.data.reset();
     await world.advance(9000);
     expect(await operator.status()).toMatchObject({ schedule: { every: 3000 }, rescheduled: true });
     await b.jobs.reschedule('job', null);
@@ -277,7 +276,7 @@ describe('environments', () => {
     const { world, join, runs } = fleet();
     await world.finish((await join('production', as('production'))).terminate());
     const staging = await join('staging', as('staging'));
-    world.data.records.delete('job:job');
+    world.data.deleteRecord('job:job');
     await staging.jobs.forget('job');
     await world.advance(10_000);
     expect(runs).toHaveLength(1);
@@ -339,7 +338,7 @@ describe('instances()', () => {
     await world.advance(1000);
     away.link.mode = 'ok';
     await world.advance(1000);
-    world.data.reset(world.clock.monotonic());
+    world.data.reset();
     await world.advance(600_000, 1000);
     expect(await names(idle)).toEqual(['idle', 'away', 'new']);
   });
@@ -352,9 +351,7 @@ describe('instances()', () => {
       instance.kill();
       await world.advance(80_000, 10_000);
     }
-    expect([...world.data.records.keys()].filter((key) => key.startsWith('instance:')).length).toBeLessThan(
-      3,
-    );
-    expect(JSON.parse(world.data.records.get('instances').body).instances).toHaveLength(1);
+    expect(world.data.recordKeys().filter((key) => key.startsWith('instance:')).length).toBeLessThan(3);
+    expect(JSON.parse(world.data.bodyOf('instances')).instances).toHaveLength(1);
   });
 });

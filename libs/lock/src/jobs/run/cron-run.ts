@@ -15,6 +15,11 @@ const logger = new Logger('ExclusiveCron');
 /** What was given to `checkpoint`, after a trip through JSON. */
 export type Checkpoint = ReturnType<typeof JSON.parse>;
 
+export interface CommitScope {
+  readonly prefix: string;
+  readonly schema?: string;
+}
+
 export interface CronRun<Data = unknown> extends Holding {
   readonly key: string;
   /** What `schedule` was given, after a trip through JSON. Undefined in a job that is not a stored schedule. */
@@ -29,6 +34,8 @@ export interface CronRun<Data = unknown> extends Holding {
   readonly resumeFrom: Checkpoint;
   /** The latest tick that succeeded, and its last checkpoint. */
   readonly lastSuccess: { readonly scheduledAt: Date; readonly checkpoint: Checkpoint } | undefined;
+  /** Where `commitOnce` keeps this run's marks. */
+  readonly commitScope?: CommitScope;
   /** Stores up to 64 KB of JSON for `resumeFrom`. During a shutdown it then throws `stopping.reason`. */
   checkpoint(this: void, state: unknown): Promise<void>;
   /** Shows in `list()` within seconds, and costs no round trip. */
@@ -49,6 +56,7 @@ export const currentRun = (): CronRun | undefined =>
 
 /** What stands behind a `Run`. */
 export interface RunControls extends Holding {
+  readonly commitScope?: CommitScope;
   readonly stopping: AbortSignal;
   /** `state` is JSON text. */
   saveCheckpoint(state: string): Promise<void>;
@@ -82,6 +90,7 @@ export class Run implements CronRun {
   readonly guarded: boolean;
   readonly resumeFrom: Checkpoint;
   readonly lastSuccess: CronRun['lastSuccess'];
+  readonly commitScope?: CommitScope;
   readonly #controls: RunControls;
   #hasLogged = false;
 
@@ -102,6 +111,7 @@ export class Run implements CronRun {
       scheduledAt: new Date(lastSuccess.tick),
       checkpoint: decode(lastSuccess.checkpoint),
     };
+    this.commitScope = controls.commitScope;
     this.#controls = controls;
     Object.defineProperty(this, 'signal', Run.#signals.signal);
     Object.defineProperty(this, 'stopping', Run.#signals.stopping);

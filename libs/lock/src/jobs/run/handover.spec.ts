@@ -206,7 +206,7 @@ describe('checkpoints', () => {
     await world.advance(4000);
     await runs[1].run.checkpoint('new');
     await expect(runs[0].run.checkpoint('stale')).rejects.toMatchObject({ code: 'LOCK_LOST' });
-    expect(world.data.records.get('checkpoints:job').body).not.toContain('stale');
+    expect(world.data.bodyOf('checkpoints:job')).not.toContain('stale');
   });
 
   test('one that is held up on the way cannot replace that of the next holder', async () => {
@@ -219,7 +219,7 @@ describe('checkpoints', () => {
     await runs[1].run.checkpoint('new');
     expect(await world.finish(late)).toBe('LOCK_LOST');
     await world.advance(10_000);
-    expect(world.data.records.get('checkpoints:job').body).not.toContain('stale');
+    expect(world.data.bodyOf('checkpoints:job')).not.toContain('stale');
   });
 
   test('that of the last success is restored by an instance that did not write it', async () => {
@@ -228,7 +228,7 @@ describe('checkpoints', () => {
     await world.advance(10_000);
     await join('b');
     await world.finish(a.terminate());
-    world.data.reset(world.clock.monotonic());
+    world.data.reset();
     await world.advance(10_000);
     expect(runs[1]).toMatchObject({ by: 'b', run: { lastSuccess: { checkpoint: 'cursor' } } });
   });
@@ -256,7 +256,7 @@ describe('checkpoints', () => {
     await expect(checkpoint(undefined)).rejects.toThrow('is not JSON: it is undefined');
     await expect(checkpoint(1n)).rejects.toThrow(/is not JSON.*BigInt/);
     await expect(checkpoint(cycle)).rejects.toThrow(/is not JSON.*circular/);
-    expect(world.data.records.get('checkpoints:job').body).toContain('xxx');
+    expect(world.data.bodyOf('checkpoints:job')).toContain('xxx');
     expect(a.said('error')).toEqual([expect.stringContaining('65538 bytes')]);
   });
 
@@ -265,7 +265,7 @@ describe('checkpoints', () => {
     const { world, join } = fleet({ body });
     await join('a');
     await world.advance(200_000, 5000);
-    expect(JSON.parse(world.data.records.get('checkpoints:job').body).unfinished).toHaveLength(6);
+    expect(JSON.parse(world.data.bodyOf('checkpoints:job')).unfinished).toHaveLength(6);
   });
 });
 

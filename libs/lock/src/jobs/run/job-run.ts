@@ -12,7 +12,7 @@ import { retryAfter } from '../policy/retry.js';
 import { begunBy, entryFor, wentWrong } from '../record/history.js';
 import type { Claim, Progress, RunBegun } from '../record/job-record.js';
 import type { JobRepository } from '../record/job-repository.js';
-import { type CronRun, Run, type RunContext, type RunControls } from './cron-run.js';
+import { type CommitScope, type CronRun, Run, type RunContext, type RunControls } from './cron-run.js';
 import { endingOf } from './ending.js';
 import { resumptionOf } from './resumption.js';
 import { outcomeOf, type Ran, type RunInfo, runInfo } from './run-outcome.js';
@@ -42,6 +42,7 @@ interface Surroundings {
   repository: JobRepository;
   leases: LeaseManager;
   clock: Clock;
+  commitScope: CommitScope;
   onProgress: (progress: Progress) => void;
 }
 
@@ -91,6 +92,10 @@ export class JobRun implements RunContext, RunControls {
 
   get info(): RunInfo {
     return runInfo(this.key, this.begun);
+  }
+
+  get commitScope(): CommitScope {
+    return this.around.commitScope;
   }
 
   get fencingToken(): number {

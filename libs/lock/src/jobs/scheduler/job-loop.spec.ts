@@ -402,7 +402,7 @@ describe('while the store is down', () => {
       const { world, join, runs } = fleet({ onStoreDown });
       await Promise.all([join('a'), join('b')]);
       await world.advance(8500);
-      world.data.reset(world.clock.monotonic());
+      world.data.reset();
       await world.advance(4000);
       expect(runs.map(({ tick, run }) => [tick, run.guarded])).toEqual([[10, true]]);
     },
@@ -414,7 +414,7 @@ describe('while the store is down', () => {
     operator.leave();
     await operator.jobs.pause('job');
     await world.advance(1000);
-    world.data.reset(world.clock.monotonic());
+    world.data.reset();
     await world.advance(30_000);
     await operator.jobs.resume('job');
     await world.advance(10_000);
@@ -502,7 +502,7 @@ describe('commands', () => {
     await a.jobs.rerun('job', START + 60_000);
     await world.advance(1000);
     expect(runs.map(({ attempt }) => attempt)).toEqual([1, 2]);
-    expect(JSON.parse(world.data.records.get('job:job').body).due).toBeUndefined();
+    expect(JSON.parse(world.data.bodyOf('job:job')).due).toBeUndefined();
   });
 
   test('a command that keeps losing to other writers gives up, and says so', async () => {
@@ -528,7 +528,7 @@ describe('a record that cannot be read', () => {
         every: '10s',
         handler: (run) => others.push(run.guarded),
       });
-      world.data.records.get('job:job').body = text;
+      world.data.setBody('job:job', text);
       await world.advance(20_000);
 
       expect([ticks(), others, a.locks.status().state]).toEqual([[], [true, true], 'up']);
@@ -552,7 +552,7 @@ describe('a record that cannot be read', () => {
     const { world, join, runs } = fleet({ body: (_, world) => world.sleep(8000) });
     const a = await join('a');
     await world.advance(10_000);
-    world.data.records.get('job:job').body = 'garbage';
+    world.data.setBody('job:job', 'garbage');
     await expect(a.jobs.forget('job')).rejects.toThrow('may be running');
     await world.advance(3000);
     expect(runs[0].run.signal.aborted).toBe(true);
@@ -564,8 +564,8 @@ describe('a record that cannot be read', () => {
     const [a, operator] = [await join('a'), await join('operator')];
     operator.leave();
     await world.advance(10_000);
-    world.data.records.set('notices', { body: 'not JSON', expiresAt: 0, log: [] });
-    world.data.records.get('job:job').log.push('not JSON', '{}');
+    world.data.setBody('notices', 'not JSON');
+    world.data.addToLog('job:job', 'not JSON', '{}');
     await world.advance(2000);
     // Nest's logger is global, so it is that of the app which booted last.
     expect(operator.said('error')).toEqual([expect.stringContaining('"notices" cannot be read')]);
@@ -579,11 +579,11 @@ describe('a record that cannot be read', () => {
 test('fields that a later release has added to a record outlast ticks and commands', async () => {
   const { world, join, ticks } = fleet();
   const a = await join('a');
-  const stored = () => world.data.records.get('job:job');
-  stored().body = JSON.stringify({ later: { fact: 1 }, ...JSON.parse(stored().body) });
+  const stored = () => JSON.parse(world.data.bodyOf('job:job'));
+  world.data.setBody('job:job', JSON.stringify({ later: { fact: 1 }, ...stored() }));
   await world.advance(10_000);
   await a.jobs.pause('job');
-  expect([ticks(), JSON.parse(stored().body)]).toMatchObject([[10], { later: { fact: 1 }, paused: true }]);
+  expect([ticks(), stored()]).toMatchObject([[10], { later: { fact: 1 }, paused: true }]);
 });
 
 test('a TTL that can never be trusted is refused, and one that looks like seconds gets one warning', async () => {

@@ -49,6 +49,7 @@ export class Runner<Loop extends RunOwner = RunOwner> {
       repository,
       leases,
       clock: settings.clock,
+      commitScope: { prefix: settings.prefix, schema: settings.commitSchema },
       onProgress: (progress) => {
         state.runProgressed(claim.owner, progress);
         if (guarded) void loop.wake();

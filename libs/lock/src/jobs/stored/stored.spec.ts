@@ -30,10 +30,10 @@ describe('schedule', () => {
     const { world, join } = storedFleet();
     const { jobs } = await join('api', { handler: false });
     await jobs.schedule({ key: 'a', handler: 'digest', cron: '0 8 * * MON', data: { x: 1, y: 2 } });
-    const before = structuredClone(world.data.records);
+    const before = [...world.data.rows.values()];
     const again = { cron: ' 0  8 * * mon ', every: null, timeZone: null, data: { y: 2, x: 1 } };
     await jobs.schedule({ key: 'a', handler: 'digest', ...again });
-    expect(world.data.records).toEqual(before);
+    expect([...world.data.rows.values()]).toEqual(before);
   });
 
   test('a change holds from the next run on, also where the notice has not arrived', async () => {
@@ -128,14 +128,14 @@ describe('schedule', () => {
     const { world, join } = storedFleet();
     const { jobs } = await join('one');
     await jobs.register({ key: 'in-code', ttl: '5s', every: '1h', handler() {} });
-    const before = [...world.data.records.keys()];
+    const before = world.data.recordKeys();
     await expect(jobs.schedule({ ...DIGEST, ...changes })).rejects.toThrow(cause);
-    expect([...world.data.records.keys()]).toEqual(before);
+    expect(world.data.recordKeys()).toEqual(before);
   });
 });
 
 describe('unschedule', () => {
-  const namesIn = ({ data }) => [...data.records.keys()].filter((name) => name.endsWith(':a'));
+  const namesIn = ({ data }) => data.recordKeys().filter((name) => name.endsWith(':a'));
 
   test('a run in progress finishes, nothing follows it, and in the end nothing is left', async () => {
     const { world, runs, join } = storedFleet({
@@ -196,7 +196,7 @@ describe('a store that loses its data', () => {
     await worker.jobs.schedule({ ...DIGEST, key: 'changed', data: 'new' });
     await Promise.all([worker.jobs.pause('paused'), worker.jobs.unschedule('removed')]);
     await Promise.all([worker.terminate(), world.advance(1000)]);
-    world.data.reset(world.clock.monotonic());
+    world.data.reset();
     await world.advance(4000);
     await join('next');
     await world.advance(4000);
@@ -208,7 +208,7 @@ describe('a store that loses its data', () => {
     const [api, worker] = [await join('api', { handler: false }), await join('worker')];
     await worker.jobs.schedule(DIGEST);
     worker.link.mode = 'down';
-    world.data.reset(world.clock.monotonic());
+    world.data.reset();
     await world.advance(750);
     await expect(api.jobs.pause('a')).rejects.toMatchObject({ reason: 'recovering' });
     await world.advance(5000);
@@ -224,7 +224,7 @@ describe('a store that loses its data', () => {
     worker.link.mode = 'down';
     await api.jobs.schedule(DIGEST);
     api.link.mode = 'down';
-    world.data.reset(world.clock.monotonic());
+    world.data.reset();
     worker.link.mode = 'ok';
     await world.advance(7000);
     api.link.mode = 'ok';
@@ -241,7 +241,7 @@ describe('a store that loses its data', () => {
     worker.link.mode = 'down';
     await api.jobs.unschedule('removed');
     await api.jobs.schedule({ ...DIGEST, key: 'new', data: 'new' });
-    world.data.reset(world.clock.monotonic());
+    world.data.reset();
     worker.link.mode = 'ok';
     runs.length = 0;
     await world.advance(10_000);

@@ -4,12 +4,11 @@ import { parseArgs } from 'node:util';
 import { resolveSettings } from '../../config/settings.js';
 import { LockConfigError } from '../../errors.js';
 import { ExclusiveJobsService } from '../../jobs/exclusive-jobs.service.js';
-import { COMMIT_ONCE_SQL } from '../../jobs/run/commit-once.js';
 import { DistributedLockService } from '../../locks/distributed-lock.service.js';
 import { openApp } from '../../nest/open-app.js';
-import { schemaSql, tableOptionsOf } from '../../stores/postgres/schema.js';
 import { messageOf, quote } from '../../util/text.js';
 import { commands } from './commands.js';
+import { schemaOf } from './schema.js';
 
 const line = (usage: string, summary: string) => `  ${usage.padEnd(18)}${summary}`;
 const HELP = `Usage: LOCK_URL=... exclusive-cron <command> [options]
@@ -17,7 +16,7 @@ const HELP = `Usage: LOCK_URL=... exclusive-cron <command> [options]
 ${Object.entries(commands)
   .map(([name, { argument, summary }]) => line(argument ? `${name} <${argument}>` : name, summary))
   .join('\n')}
-${line('schema', "Print the SQL of the PostgreSQL store's tables, and of commitOnce's")}
+${line('schema [database]', "Print the store's and commitOnce's tables, for postgres, mysql or mongodb")}
 
 ${line('--json', 'Print JSON')}
 ${line('--yes, -y', 'Do not ask')}
@@ -54,14 +53,8 @@ async function main(): Promise<number> {
     return name || values.help ? 0 : 2;
   }
   if (name === 'schema') {
-    // It needs no store, but a URL can name the schema.
-    const tables = tableOptionsOf(resolveSettings(process.env.LOCK_URL?.trim() ? {} : { url: 'memory:' }));
-    const sql = `${tables.schema ? `CREATE SCHEMA IF NOT EXISTS "${tables.schema}";\n` : ''}${schemaSql(tables)}`;
-    console.log(
-      values.json
-        ? JSON.stringify({ store: sql, commitOnce: COMMIT_ONCE_SQL })
-        : `-- The lock store\n${sql}\n-- commitOnce, in the database of your own data\n${COMMIT_ONCE_SQL}`,
-    );
+    const { store, commitOnce } = schemaOf(...rest);
+    console.log(values.json ? JSON.stringify({ store, commitOnce }) : `${store}\n${commitOnce}`);
     return 0;
   }
 

@@ -8,11 +8,11 @@ const reading = fc.record({ pause: fc.nat(60_000), there: fc.nat(TIMEOUT - 1), b
 /** Reads a server's clock, which runs `drift` fast, over a link with these delays. */
 function watched(readings, drift) {
   let now = 0;
-  const watch = new ClockWatch({ monotonic: () => now }, TIMEOUT);
+  const watch = new ClockWatch({ monotonic: () => now });
   const serverTime = () => 1_800_000_000_000 + now * (1 + drift);
   const alarms = readings.map(({ pause, there, back }) => {
     now += pause;
-    const [sentAt, deadline] = [now, watch.deadline()];
+    const [sentAt, deadline] = [now, watch.deadline(TIMEOUT)];
     now += there;
     const time = serverTime();
     now += back;
@@ -30,7 +30,7 @@ test('neither slow answers nor drift are taken for a step, and a real step is', 
       const { watch, alarms, now, time } = watched([...readings, quick], partsPerMillion / 1e6);
       expect(alarms).not.toContain(true);
       expect([watch.hasStepped(time + 1100, now), watch.hasStepped(time - 1100, now)]).toEqual([true, true]);
-      expect(watch.deadline()).toBeLessThan(time + TIMEOUT + 10);
+      expect(watch.deadline(TIMEOUT)).toBeLessThan(time + TIMEOUT + 10);
     }),
     { seed: 13, numRuns: 1000 },
   ));

@@ -14,15 +14,12 @@ export class ClockWatch {
   private most = Infinity;
   private readAt = 0;
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly storeTimeout: number,
-  ) {}
+  constructor(private readonly clock: Clock) {}
 
   /** The server's time by which a call sent now has arrived, unless it is too late to matter or the clock has stepped. */
-  deadline(): number {
+  deadline(storeTimeout: number): number {
     const now = this.clock.monotonic();
-    const latest = now + this.most + (now - this.readAt) * DRIFT + this.storeTimeout;
+    const latest = now + this.most + (now - this.readAt) * DRIFT + storeTimeout;
     return Math.min(Math.ceil(latest), Number.MAX_SAFE_INTEGER);
   }
 

@@ -1,7 +1,7 @@
 import { expect, test } from '@jest/globals';
 import { boot } from '../../../../../test/support/fixtures.js';
 import { World } from '../../../../../test/support/simulation.js';
-import { MemoryStore } from '../memory/memory.store.js';
+import { MemoryStore } from '../drivers/memory.js';
 
 async function withOwnStore() {
   const world = new World();
@@ -29,10 +29,10 @@ test('a store whose other methods throw at once harms nothing', async () => {
   const { world, store, locks } = await withOwnStore();
   const lock = await locks.acquire('key', '1s');
   Object.assign(store, { onWake: throwsAtOnce, release: throwsAtOnce, raiseTokens: throwsAtOnce });
-  const next = locks.acquire('key', '1s');
+  const next = locks.acquire('key', '1s', { wait: '1m' });
   await world.advance(100);
   expect(await lock.release()).toBe(false);
-  world.data.reset(world.clock.monotonic());
+  world.data.reset();
   expect(await world.finish(next)).toMatchObject({ guarded: true });
   store.heartbeat = throwsAtOnce;
   expect(await locks.ping()).toMatchObject({ state: 'down', error: expect.stringContaining('not ready') });
@@ -49,7 +49,7 @@ test("a store of the app's own serves one prefix, also after it was reset", asyn
   const join = (prefix) => boot({ ...world.instance(prefix).options, prefix });
   await Promise.all([join('shop'), join('shop')]);
   await expect(join('billing')).rejects.toThrow(/prefix "shop", so "billing" would share its locks/);
-  world.data.reset(world.clock.monotonic());
+  world.data.reset();
   await world.advance(3000);
   await expect(join('billing')).rejects.toMatchObject({ code: 'LOCK_CONFIG' });
 });
@@ -69,7 +69,7 @@ test('a record that vanishes is restored although the store says that it lost no
   await jobs.register({ key: 'job', ttl: '5s', every: '1s', handler() {} });
   await jobs.pause('job');
   await world.advance(2000);
-  world.data.records.delete('job:job');
+  world.data.deleteRecord('job:job');
   await world.advance(2000);
   expect(await jobs.list()).toMatchObject([{ paused: true }]);
 });
@@ -80,7 +80,7 @@ test('a grant whose answer arrives after a reset is restored like the others', a
   store.acquire = (requests) => acquire(requests).then((answers) => world.sleep(1000).then(() => answers));
   const granting = locks.acquire('key', '1m');
   await world.advance(100);
-  world.data.reset(world.clock.monotonic());
+  world.data.reset();
   await world.advance(4000);
   expect(await locks.list()).toMatchObject([{ key: 'key' }]);
   expect(await (await granting).release()).toBe(true);
@@ -93,7 +93,7 @@ test('the store is asked to keep its grace period while a restore fails and is t
   let isRestoring;
   store.heartbeat = (request) => (({ isRestoring } = request), heartbeat());
   store.renew = throwsAtOnce;
-  world.data.reset(world.clock.monotonic());
+  world.data.reset();
   await world.advance(1500);
   expect(isRestoring).toBe(true);
   delete store.renew;

@@ -257,7 +257,7 @@ export class StoreClient extends EventEmitter<StoreEvents> {
 
   #connect(store: LockStore): ShardClient {
     const { clock, storeTimeout, prefix } = this.#settings;
-    const checkSettings = this.#settings.store ? checkSolePrefix(prefix) : checkGrants;
+    const checkSettings = store === this.#settings.store ? checkSolePrefix(prefix) : checkGrants;
     const affects = (key: string) => this.#shardOf(key) === shard;
     const isPollDue = (quietFor: number) => this.#isPollDue(shard, quietFor);
     const shard: ShardClient = new ShardClient(
@@ -313,7 +313,7 @@ export class StoreClient extends EventEmitter<StoreEvents> {
   async #close(): Promise<void> {
     const { clock, storeTimeout, store: appsOwnStore } = this.#settings;
     await Promise.all(this.#shards.map((shard) => shard.stop()));
-    if (appsOwnStore) return;
+    if (appsOwnStore && !appsOwnStore.forPrefix) return;
     const disconnected = Promise.allSettled(this.#shards.map((shard) => shard.disconnect()));
     await within(clock, storeTimeout, disconnected.then(ignore), ignore);
   }

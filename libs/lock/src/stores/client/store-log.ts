@@ -18,10 +18,10 @@ export class StoreLog {
   private loggedOutage?: LockStoreUnavailableError;
 
   constructor(settings: Settings) {
-    const { target, redis, pool, source, prefix } = settings;
+    const { target, redis, pool, mongo, source, prefix } = settings;
     this.name = target
       ? describeTarget(target)
-      : `the app's ${redis ? 'Redis client' : pool ? 'pool' : 'store'}`;
+      : `the app's ${redis ? 'Redis client' : pool ? 'pool' : mongo ? 'MongoDB client' : 'store'}`;
     logger.log(
       source
         ? printable(`Using ${this.name}, from ${source}, with the prefix ${quote(prefix)}`)

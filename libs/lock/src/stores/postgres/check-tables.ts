@@ -2,6 +2,7 @@ import type { Settings } from '../../config/settings.js';
 import { LockStoreUnavailableError } from '../../errors.js';
 import { quote } from '../../util/text.js';
 import { refused, toStoreError } from '../client/failure.js';
+import { logCreated } from '../drivers/row-table.js';
 import type { PostgresConnection } from './postgres-connection.js';
 import { createTablesSql, tableNames, tableOptionsOf } from './schema.js';
 
@@ -35,6 +36,7 @@ export async function createTables(connection: PostgresConnection, settings: Set
       `its tables are missing and cannot be created (${detail}); \`npx exclusive-cron schema\` prints the SQL`,
     );
   });
+  logCreated(`the tables ${tableNames(tableOptionsOf(settings)).locks} and those beside it`);
 }
 
 /** Version 0.1.0 ignored `?schema=`. Starting afresh in that schema would lose its data, and run ticks twice beside it. */

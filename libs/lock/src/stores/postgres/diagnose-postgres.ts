@@ -1,5 +1,5 @@
 import type { Settings } from '../../config/settings.js';
-import { quote } from '../../util/text.js';
+import { ignoredParameters, ok, weak } from '../client/findings.js';
 import type { Finding } from '../lock-store.js';
 import type { PostgresConnection } from './postgres-connection.js';
 
@@ -9,9 +9,6 @@ const SETTINGS = `
          current_setting('synchronous_standby_names') <> ''
            AND current_setting('synchronous_commit') NOT IN ('off', 'local') AS synchronous,
          (SELECT count(*) FROM pg_stat_replication) AS replicas`;
-
-const ok = (check: string, detail: string): Finding => ({ check, level: 'ok', detail });
-const weak = (check: string, detail: string): Finding => ({ check, level: 'warn', detail, logAtBoot: true });
 
 export async function diagnosePostgres(
   connection: PostgresConnection,
@@ -23,7 +20,6 @@ export async function diagnosePostgres(
     synchronous: boolean;
     replicas: number;
   }>(SETTINGS, []);
-  const ignored = ignoredParameters(settings);
   return [
     ok('version', `PostgreSQL ${version}`),
     fsync
@@ -42,13 +38,11 @@ export async function diagnosePostgres(
           level: 'warn',
           detail: 'instances poll twice a second instead (a pooler shares the session)',
         },
-    ...(ignored.length > 0
-      ? [weak('URL', `these parameters have no effect here: ${ignored.map(quote).join(', ')}`)]
-      : []),
+    ...ignoredParameters(unusedIn(settings)),
   ];
 }
 
-function ignoredParameters({ target, schema }: Settings): string[] {
+function unusedIn({ target, schema }: Settings): string[] {
   if (target?.kind !== 'postgres') return [];
   const isOverruled = schema && target.schema && schema !== target.schema;
   return isOverruled ? [...target.ignored, 'schema'] : target.ignored;

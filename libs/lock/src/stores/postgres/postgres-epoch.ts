@@ -44,14 +44,14 @@ export class PostgresEpoch {
     private readonly sql: ReturnType<typeof shardStatements>,
     private readonly settings: Settings,
   ) {
-    this.clock = new ClockWatch(systemClock, settings.storeTimeout);
+    this.clock = new ClockWatch(systemClock);
   }
 
   /** The first two values of a statement that starts with `currentShard`. A `rowWait` of 0 has no limit. */
   guard(rowWait = 0): unknown[] {
     return [
       this.settings.prefix,
-      `{${this.epoch ?? 0},${Math.min(this.clock.deadline(), 1e14)},${Math.min(Math.ceil(rowWait), 1e9)}}`,
+      `{${this.epoch ?? 0},${Math.min(this.clock.deadline(this.settings.storeTimeout), 1e14)},${Math.min(Math.ceil(rowWait), 1e9)}}`,
     ];
   }
 

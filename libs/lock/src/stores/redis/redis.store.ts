@@ -73,7 +73,7 @@ export class RedisStore implements LockStore {
     this.leasesKey = `${this.keyPrefix}leases`;
     this.recordsKey = `${this.keyPrefix}records`;
     this.hashKeys = [this.recordsKey];
-    this.clock = new ClockWatch(systemClock, settings.storeTimeout);
+    this.clock = new ClockWatch(systemClock);
   }
 
   async heartbeat(request: HeartbeatRequest = { grace: MIN_GRACE }): Promise<Heartbeat> {
@@ -261,7 +261,7 @@ export class RedisStore implements LockStore {
     { onSent, info }: { onSent?: () => void; info?: string } = {},
   ): Promise<T> {
     const { epoch, beats, token } = this.known;
-    const guard = { epoch, beats, token, deadline: this.clock.deadline() };
+    const guard = { epoch, beats, token, deadline: this.clock.deadline(this.settings.storeTimeout) };
     const isNew = !this.scriptsSent.has(script);
     if (isNew) this.scriptsSent.add(script);
     return this.connection.run<T>({

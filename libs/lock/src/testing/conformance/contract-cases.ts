@@ -47,6 +47,37 @@ export const contractCases: Cases = {
     assert.deepEqual([await release('a'), await release('b')], [false, true]);
   },
 
+  async 'keys that differ in case, an accent or a trailing space are different keys'(rig) {
+    const store = await rig.store();
+    const keys = [
+      'resume',
+      'Resume',
+      'résumé',
+      're\u0301sume\u0301',
+      'resume ',
+      'resume🔒',
+      'resume🔑',
+      '€'.repeat(512),
+    ];
+    const grants = await store.acquire(
+      keys.map((key, index) => ({ key, owner: `owner-${index}`, ttl: 5000 })),
+    );
+    assert.deepEqual(new Set(grants.map((grant) => typeof grant)), new Set(['number']));
+    await store.swap(
+      keys.map((key) => ({ key, expected: null, next: key, log: [], keep: 1 })),
+      false,
+    );
+    assert.deepEqual(
+      ((await store.read(keys)) as StoredRecord[]).map(({ body }) => body),
+      keys,
+    );
+    const listed = await store.recordKeys();
+    assert.deepEqual(
+      keys.filter((key) => !listed.includes(key)),
+      [],
+    );
+  },
+
   async 'one batch that names a key twice grants it once'(rig) {
     const { store } = await open(rig, 'twice');
     const answers = await store.acquire(['a', 'b', 'c'].map((owner) => ({ key: 'twice', owner, ttl: 1000 })));

@@ -24,7 +24,7 @@ export async function conformanceChild(
   { prefix, url, counter }: Task,
   options: () => LockModuleOptions = () => ({ url }),
 ): Promise<void> {
-  const { locks, jobs } = await new Rig(options, prefix).boot(`child-${process.pid}`);
+  const { locks, jobs } = await new Rig({ options }, prefix).boot(`child-${process.pid}`);
   process.on('disconnect', () => process.exit(1));
   if (!counter) {
     const { fencingToken } = await locks.acquire('killed', 1000);

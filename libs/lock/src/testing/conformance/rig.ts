@@ -1,4 +1,5 @@
 import type { Type } from '@nestjs/common';
+import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { LockModuleOptions } from '../../config/options.js';
 import { resolveSettings } from '../../config/settings.js';
@@ -9,6 +10,20 @@ import { openApp } from '../../nest/open-app.js';
 import { openShards } from '../../stores/client/open-shards.js';
 import type { LockStore } from '../../stores/lock-store.js';
 
+export interface ConformanceTarget {
+  /** Options for one more client of the store. It starts empty, or keeps the suite's own prefix apart. */
+  options: () => LockModuleOptions | Promise<LockModuleOptions>;
+  /**
+   * The path of a JavaScript module whose default export is `options`, for the cases with child processes. Not needed
+   * with a `url`. `false` leaves those cases out, for a store that lives in one process.
+   */
+  childModule?: string | false;
+  /** Deletes all that the store holds for this prefix, behind its clients' backs. `false` leaves that case out. */
+  loseData?: ((prefix: string) => unknown) | false;
+  /** `false` leaves out the case for `onWake`, for a store whose waiters only poll. */
+  wakeUps?: boolean;
+}
+
 export type Instance = Awaited<ReturnType<Rig['boot']>>;
 export type Cases = Record<string, (rig: Rig) => Promise<void>>;
 
@@ -17,19 +32,31 @@ export class Rig {
   private readonly opened: { close(): Promise<void> }[] = [];
 
   constructor(
-    private readonly options: () => LockModuleOptions | Promise<LockModuleOptions>,
+    private readonly target: ConformanceTarget,
     readonly prefix: string,
-    readonly childModule?: string,
   ) {}
 
+  get childModule(): string | undefined {
+    return this.target.childModule || undefined;
+  }
+
+  async loseData(): Promise<void> {
+    const { loseData } = this.target;
+    assert.ok(
+      loseData,
+      'Give storeConformance a loseData function, or false if the store can never lose any',
+    );
+    await loseData(this.prefix);
+  }
+
   async url(): Promise<string | undefined> {
-    return (await this.options()).url;
+    return (await this.target.options()).url;
   }
 
   async boot(instanceId: string, providers: Type[] = []) {
     const app = await openApp(
       {
-        ...(await this.options()),
+        ...(await this.target.options()),
         prefix: this.prefix,
         instanceId,
         shutdownTimeout: '2s',
@@ -47,9 +74,9 @@ export class Rig {
 
   /** One client of the store itself, or of its first shard, once it grants. */
   async store(): Promise<LockStore> {
-    const settings = resolveSettings({ ...(await this.options()), prefix: this.prefix });
+    const settings = resolveSettings({ ...(await this.target.options()), prefix: this.prefix });
     const [store] = await openShards(settings);
-    if (!settings.store) this.opened.push(store);
+    if (store !== settings.store) this.opened.push(store);
     await until('the store grants', () => store.heartbeat().then(({ grace }) => grace <= 0));
     return store;
   }

@@ -1,22 +1,12 @@
 import { randomUUID } from 'node:crypto';
-import type { LockModuleOptions } from '../../config/options.js';
 import { contractCases } from './contract-cases.js';
 import { deployCases } from './deploy-cases.js';
 import { jobCases } from './job-cases.js';
 import { lockCases } from './lock-cases.js';
 import { processCases } from './process-cases.js';
-import { Rig } from './rig.js';
+import { dataLossCases, recoveryCases, wakeUpCases } from './recovery-cases.js';
+import { type ConformanceTarget, Rig } from './rig.js';
 import { storedCases } from './stored-cases.js';
-
-export interface ConformanceTarget {
-  /** Options for one more client of the store. It starts empty, or keeps the suite's own prefix apart. */
-  options: () => LockModuleOptions | Promise<LockModuleOptions>;
-  /**
-   * The path of a JavaScript module whose default export is `options`, for the cases with child processes. Not needed
-   * with a `url`. `false` leaves those cases out, for a store that lives in one process.
-   */
-  childModule?: string | false;
-}
 
 export interface ConformanceCase {
   name: string;
@@ -24,7 +14,7 @@ export interface ConformanceCase {
 }
 
 /** The cases that every store must pass, for any test runner. Allow each 30 s. */
-export function storeConformance({ options, childModule }: ConformanceTarget): ConformanceCase[] {
+export function storeConformance(target: ConformanceTarget): ConformanceCase[] {
   const prefix = `conformance-${randomUUID()}`;
   const cases = {
     ...contractCases,
@@ -32,12 +22,17 @@ export function storeConformance({ options, childModule }: ConformanceTarget): C
     ...jobCases,
     ...deployCases,
     ...storedCases,
-    ...(childModule === false ? {} : processCases),
+    ...(target.wakeUps === false ? {} : wakeUpCases),
+    ...(target.childModule === false ? {} : processCases),
   };
-  return Object.entries(cases).map(([name, check]) => ({
+  const disruptive = { ...recoveryCases, ...(target.loseData === false ? {} : dataLossCases) };
+  return Object.entries({ ...cases, ...disruptive }).map(([name, check], index) => ({
     name,
     async run() {
-      const rig = new Rig(options, prefix, childModule || undefined);
+      const { store } = await target.options();
+      // A prefix of its own lets it run beside the other cases, where the store can serve several.
+      const isApart = name in disruptive && (!store || 'forPrefix' in store);
+      const rig = new Rig(target, isApart ? `${prefix}-${index}` : prefix);
       try {
         await check(rig);
       } finally {
