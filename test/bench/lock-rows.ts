@@ -37,11 +37,17 @@ async function cycles(report, { rounds }, store, peers, rows) {
 }
 
 const onDriver = (name, start, peer) => async (report, options) =>
-  cycles(report, options, await start(), [peer], [
-    [`${name}, 256 callers`, 'fresh', 256, 2],
-    [`${name}, 1 caller`, 'fresh', 1, 0.9],
-    [`${name}, 1 caller, the same key`, 'same', 1, 0.9],
-  ]);
+  cycles(
+    report,
+    options,
+    await start(),
+    [peer],
+    [
+      [`${name}, 256 callers`, 'fresh', 256, 2],
+      [`${name}, 1 caller`, 'fresh', 1, 0.9],
+      [`${name}, 1 caller, the same key`, 'same', 1, 0.9],
+    ],
+  );
 
 export const lockRows = {
   redis: async (report, options) =>

@@ -1,5 +1,8 @@
 import { sleep } from '../support/until.js';
 
+/** Long enough for the checker to see a status of `up` while nothing is granted. */
+export const STALL = 4500;
+
 /** mulberry32 */
 export function seeded(seed) {
   return () => {

@@ -7,11 +7,10 @@ import {
   startRedisNodes,
   startSentinel,
 } from '../../libs/dev-servers/src/index.js';
+import { mongodb, mysql } from './driver-stores.js';
+import { STALL } from './nemesis.js';
 import { backUpPostgres, backUpRedis, crashBackend } from '../support/backups.js';
 import { sleep, until } from '../support/until.js';
-
-/** Long enough for the checker to see a status of `up` while nothing is granted. */
-const STALL = 4500;
 
 const pick = (random, items) => items[Math.floor(random * items.length)];
 const onPrimaries = async (group, ...command) =>
@@ -176,4 +175,6 @@ export const STORES = {
   sentinel: async () => replicated(await startSentinel()),
   cluster: async () => replicated(await startCluster()),
   postgres,
+  mysql,
+  mongodb,
 };

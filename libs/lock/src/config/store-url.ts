@@ -47,8 +47,9 @@ export function parseStoreUrl(text: string, setting: string): StoreTarget {
   if (/^postgres(ql)?:\/\//i.test(text)) return parsePostgresUrl(text, fail);
   if (/^(mysql2?|mariadb):\/\//i.test(text)) return parseMysqlUrl(text, fail);
   // The `mongodb` package reads the rest, and takes its scheme only in lower case.
-  if (MONGO_SCHEME.test(text))
-    {return { kind: 'mongodb', url: text.replace(MONGO_SCHEME, (scheme) => scheme.toLowerCase()) };}
+  if (MONGO_SCHEME.test(text)) {
+    return { kind: 'mongodb', url: text.replace(MONGO_SCHEME, (scheme) => scheme.toLowerCase()) };
+  }
 
   const nodes = text
     .replace(/[\s,]+$/, '')
@@ -172,7 +173,8 @@ export function describeTarget(target: StoreTarget): string {
     const { socketPath, host, port } = target.address;
     return `mysql ${socketPath ?? `${host}:${port}`}`;
   }
-  if (target.kind === 'mongodb')
-    {return `mongodb ${target.url.replace(/^.*(:\/\/|@)/s, '').replace(/[/?].*/s, '')}`;}
+  if (target.kind === 'mongodb') {
+    return `mongodb ${target.url.replace(/^.*(:\/\/|@)/s, '').replace(/[/?].*/s, '')}`;
+  }
   return `${target.kind} ${(target.kind === 'redlock' ? target.nodes : [target]).flatMap(addressesOf).join(',')}`;
 }

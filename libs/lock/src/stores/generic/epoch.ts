@@ -4,6 +4,7 @@ import { contended, newerFormat, recovering } from '../client/failure.js';
 import { FORMAT_VERSION, type Heartbeat, type HeartbeatRequest, MIN_GRACE } from '../lock-store.js';
 import type { StoreDriver } from '../store-driver.js';
 import { Table, uniqueId, View } from './table.js';
+import { tokenAt, type TokenClock } from './tokens.js';
 
 /** How often some instance deletes expired rows. It writes the state then, which also shows that writes work. */
 const SWEEP_INTERVAL = 5000;
@@ -27,8 +28,20 @@ interface State {
   tokenOffset: number;
 }
 
+export interface EpochFacts extends TokenClock {
+  epoch: string;
+  inGrace: boolean;
+}
+
 /** A view that was read in the epoch that this client knows. */
-export type CheckedView = View & { epoch: string; inGrace: boolean; tokenFloor: number };
+export type CheckedView = View & EpochFacts;
+
+const factsOf = ({ epoch, graceUntil, tokenOffset }: State, now: number): EpochFacts => ({
+  now,
+  epoch,
+  inGrace: now < graceUntil,
+  tokenOffset,
+});
 
 /** Looks for lost data with every read, and begins a new epoch at the next heartbeat when it has found any. */
 export class Epoch {
@@ -40,6 +53,8 @@ export class Epoch {
   /** The epoch in which this client has seen a loss. */
   private broken?: string;
   private highestBeats = 0;
+  /** The state in the last read, and the server's time less the monotonic clock. */
+  private latest?: { state: State; clockOffset: number };
   private isSweeping = false;
 
   constructor(
@@ -55,11 +70,14 @@ export class Epoch {
     const { known } = this;
     const { view, state } = await this.look(keys);
     if (!state || state.epoch !== known || state.epoch === this.broken) throw recovering();
-    return Object.assign(view, {
-      epoch: state.epoch,
-      inGrace: view.now < state.graceUntil,
-      tokenFloor: Math.floor((view.now + state.tokenOffset) * 1000),
-    });
+    return Object.assign(view, factsOf(state, view.now));
+  }
+
+  /** What a read would probably find now. */
+  estimate(): EpochFacts | undefined {
+    return (
+      this.latest && factsOf(this.latest.state, this.options.clock.monotonic() + this.latest.clockOffset)
+    );
   }
 
   /** `feedKey` is the row whose version it reports. */
@@ -87,7 +105,7 @@ export class Epoch {
   async raiseTokens(floor: number): Promise<void> {
     for (let tries = 0; tries < MAX_TRIES; tries++) {
       const view = await this.read([]);
-      if (view.tokenFloor > floor) return;
+      if (tokenAt(view) > floor) return;
       const tokenOffset = Math.ceil(floor / 1000 - view.now) + 1;
       if (await this.store(view, { ...this.table.get(view, STATE)!, tokenOffset })) return;
     }
@@ -108,6 +126,7 @@ export class Epoch {
       (state.epoch === known && this.serverClock.hasStepped(view.now, sentAt));
     if (hasLostData || hasClockStepped) this.broken = state.epoch;
     this.highestBeats = Math.max(this.highestBeats, state.beats);
+    this.latest = { state, clockOffset: view.now - this.options.clock.monotonic() };
     return { view, state, sentAt };
   }
 

@@ -26,8 +26,9 @@ const OPERATIONS = ['read', 'write', 'list', 'deleteExpired'] as const;
 /** A store on any database, for the option `store`. Apps with different prefixes can share it. */
 export function createStore(driver: StoreDriver): LockStore {
   const missing = OPERATIONS.filter((name) => typeof driver?.[name] !== 'function');
-  if (missing.length > 0)
-    {throw new LockConfigError(`The driver given to createStore lacks ${missing.join(', ')}`);}
+  if (missing.length > 0) {
+    throw new LockConfigError(`The driver given to createStore lacks ${missing.join(', ')}`);
+  }
   const forPrefix = (prefix: string) => new GenericStore(driver, { prefix });
   return Object.assign(forPrefix(DEFAULT_PREFIX), { forPrefix });
 }

@@ -54,8 +54,9 @@ export class Updater {
   private async commit(writes: StoreWrite[]): Promise<Set<string>> {
     const overtaken = await this.write(writes);
     // An insert also succeeds in a store that has been emptied since the read, so the epoch is checked again.
-    if (writes.some(({ key, expected }) => expected === null && !overtaken.has(key)))
-      {await this.epoch.read([]);}
+    if (writes.some(({ key, expected }) => expected === null && !overtaken.has(key))) {
+      await this.epoch.read([]);
+    }
     return overtaken;
   }
 }

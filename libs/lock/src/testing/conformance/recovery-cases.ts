@@ -70,8 +70,9 @@ export const recoveryCases: Cases = {
     assert.equal(await restore('lost'), true, 'a lost lease was not restored');
     assert.equal(await restore('lagging'), true, 'an older lease was kept');
     await graceIsOver(store);
-    for (const key of ['lost', 'lagging'])
-      {assert.equal(((await acquire(store, key, 'b')) as Refusal).owner, 'holder');}
+    for (const key of ['lost', 'lagging']) {
+      assert.equal(((await acquire(store, key, 'b')) as Refusal).owner, 'holder');
+    }
   },
 
   async 'stale epoch: a client that has not heard of a reset is refused until its next heartbeat'(rig) {

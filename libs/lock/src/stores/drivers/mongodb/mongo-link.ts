@@ -16,7 +16,7 @@ const nameOf = (error: unknown) => (Object(error) as Error).name;
 
 /** A client that is replaced when a call gets no answer, because its other connections may be silent too. */
 export class MongoLink {
-  private current?: { client: MongoClient; connected: Promise<unknown> };
+  private current?: { client: MongoClient; connected: Promise<Db> };
   private isClosed = false;
 
   constructor(
@@ -28,9 +28,9 @@ export class MongoLink {
     const current = (this.current ??= this.dial());
     try {
       return await answerWithin(systemClock, this.options.timeout, async (onProgress) => {
-        await current.connected;
+        const db = await current.connected;
         onProgress();
-        return work(current.client.db(this.options.database));
+        return work(db);
       });
     } catch (error) {
       const isRefusal = REFUSALS.has(codeOf(error)) || isWrongSetting(error);
@@ -47,7 +47,7 @@ export class MongoLink {
 
   private dial() {
     const client = this.options.newClient();
-    const connected = client.connect();
+    const connected = client.connect().then(() => client.db(this.options.database));
     const current = { client, connected };
     connected.catch(() => {
       if (this.current === current) this.current = undefined;

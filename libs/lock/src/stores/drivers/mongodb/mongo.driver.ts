@@ -1,4 +1,4 @@
-import type { Db, Document } from 'mongodb';
+import type { Db, Document, FindOptions } from 'mongodb';
 import type { Settings } from '../../../config/settings.js';
 import { ignore } from '../../../util/clock.js';
 import { quote } from '../../../util/text.js';
@@ -12,8 +12,6 @@ const PAGE = 1000;
 const IMMUTABLE_ID = 66;
 const DUPLICATE_KEY = 11_000;
 const ALREADY_EXISTS = 48;
-/** An option of the URL must not send a read to a secondary. */
-const FROM_PRIMARY = { readPreference: 'primary', readConcern: { level: 'local' } } as const;
 
 interface Row {
   _id: string;
@@ -150,11 +148,13 @@ export class MongoDriver implements StoreDriver {
     this.isSetUp = true;
   }
 
-  private find<Found>(filter: Document, options: Document & { limit: number }): Promise<Found[]> {
-    const all = {
+  /** From the primary, whatever the URL prefers. */
+  private find<Found>(filter: Document, options: FindOptions & { limit: number }): Promise<Found[]> {
+    const all: FindOptions = {
       ...options,
-      ...FROM_PRIMARY,
-      batchSize: options.limit,
+      batchSize: options.limit + 1,
+      readPreference: 'primary',
+      readConcern: { level: 'local' },
       maxTimeMS: this.settings.storeTimeout,
     };
     return this.link.use((db) => db.collection(this.name).find(filter, all).toArray() as Promise<Found[]>);

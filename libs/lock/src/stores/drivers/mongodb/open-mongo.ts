@@ -56,7 +56,9 @@ function fromClient(given: unknown, options: MongoClientOptions): Source {
   const { client, database } = mongoClientOf(given) as { client: MongoClient; database?: string };
   const newClient = () => {
     const { hosts, srvHost, loadBalanced, credentials } = client.options;
-    const url = srvHost ? `mongodb+srv://${srvHost}` : `mongodb://${hosts.map(addressOf).join()}/?loadBalanced=${loadBalanced}`;
+    const url = srvHost
+      ? `mongodb+srv://${srvHost}`
+      : `mongodb://${hosts.map(addressOf).join()}/?loadBalanced=${loadBalanced}`;
     const copied = Object.entries(client.options).filter(
       ([name, value]) => COPIED.test(name) && value !== undefined,
     );

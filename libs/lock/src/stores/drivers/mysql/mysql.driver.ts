@@ -108,7 +108,8 @@ export class MysqlDriver implements StoreDriver {
 
   private update(writes: StoreWrite[]): string {
     const position = `FIELD(name, ${list(writes.map(({ key }) => key))})`;
-    const each = (field: (write: StoreWrite) => string) => `ELT(${position}, ${writes.map(field).join()})`;
+    const each = (field: (write: StoreWrite) => string) =>
+      writes.length === 1 ? field(writes[0]) : `ELT(${position}, ${writes.map(field).join()})`;
     return `
       UPDATE ${this.table} FORCE INDEX (PRIMARY)
       SET version = ${each(({ version }) => text(version))},
@@ -126,8 +127,9 @@ export class MysqlDriver implements StoreDriver {
         return result;
       } catch (error) {
         const number = errorNumberOf(error);
-        if (retries === 0 || (number !== DEADLOCK && number !== NO_SUCH_TABLE))
-          {throw asRefusal(error, this.table);}
+        if (retries === 0 || (number !== DEADLOCK && number !== NO_SUCH_TABLE)) {
+          throw asRefusal(error, this.table);
+        }
         if (number === NO_SUCH_TABLE) await this.createTable();
       }
     }
