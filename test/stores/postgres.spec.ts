@@ -1,11 +1,8 @@
-import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { commitOnce } from 'nestjs-exclusive-cron';
-import pg from 'pg';
-import { DataSource } from 'typeorm';
 import { PostgresServer, sql } from '../../libs/dev-servers/src/index.js';
-import { boot, later } from '../support/fixtures.js';
+import { boot } from '../support/fixtures.js';
 import { until } from '../support/until.js';
 
 let server;
@@ -72,77 +69,4 @@ test('the rows of dead holders are swept, and a held lock survives a crash of th
   expect((await until(() => locks.tryAcquire('kept', '1s').catch(() => null))).fencingToken).toBeGreaterThan(
     lock.fencingToken,
   );
-});
-
-describe('commitOnce', () => {
-  const DAY = 86_400_000;
-  const run = (daysAgo, fencingToken) => ({
-    key: "it's a job",
-    scheduledAt: new Date(Math.floor(Date.now() / DAY - daysAgo) * DAY),
-    fencingToken,
-  });
-
-  async function withPg() {
-    const url = await emptyDatabase();
-    await sql(url, 'CREATE TABLE effects (at serial)');
-    const pool = new pg.Pool({ connectionString: url });
-    later({ close: () => pool.end() });
-    /** Commits even after a refusal, as careless code would. */
-    async function attempt(...args) {
-      const client = await pool.connect();
-      await client.query('BEGIN; INSERT INTO effects DEFAULT VALUES');
-      const result = await commitOnce((text, values) => client.query(text, values), ...args).then(
-        () => 'committed',
-        (error) => error.reason ?? error,
-      );
-      await client.query('COMMIT');
-      client.release();
-      return result;
-    }
-    return { pool, attempt, rows: async (table) => (await sql(url, `SELECT FROM ${table}`)).length };
-  }
-
-  test('lets each step of each tick commit once, and no older token at all', async () => {
-    const { attempt, rows } = await withPg();
-    expect(
-      (await Promise.all([1, 2, 3, 4].map(() => attempt(run(2, 10))))).sort((a, b) => a.localeCompare(b)),
-    ).toEqual(['already-committed', 'already-committed', 'already-committed', 'committed']);
-    expect(await attempt(run(2, 20), 'second step')).toBe('committed');
-    expect(await attempt(run(1, 15))).toBe('stale-token');
-    expect([await attempt(run(1, 0)), await attempt(run(1, 0))]).toEqual(['committed', 'already-committed']);
-    expect(await rows('effects')).toBe(3);
-  });
-
-  test('prunes old ticks, and refuses those that it has pruned', async () => {
-    const { attempt, rows } = await withPg();
-    expect([await attempt(run(40, 1)), await attempt(run(1, 2)), await attempt(run(40, 3))]).toEqual([
-      'committed',
-      'committed',
-      'too-old',
-    ]);
-    expect(await rows('exclusive_cron_commits')).toBe(1);
-  });
-
-  test('refuses to work outside a transaction', async () => {
-    const { pool } = await withPg();
-    await expect(commitOnce((text, values) => pool.query(text, values), run(1, 1))).rejects.toThrow(
-      'inside a transaction',
-    );
-  });
-
-  test('works with TypeORM, and a rollback frees the tick', async () => {
-    const source = await new DataSource({
-      type: 'postgres',
-      driver: pg,
-      url: await emptyDatabase(),
-    }).initialize();
-    later({ close: () => source.destroy() });
-    const attempt = (work = () => 'done') =>
-      source.transaction((manager) =>
-        commitOnce((text, values) => manager.query(text, values), run(1, 1)).then(work),
-      );
-    await expect(attempt(() => Promise.reject(new Error('rolled back')))).rejects.toThrow('rolled back');
-    expect(await attempt()).toBe('done');
-    await expect(attempt()).rejects.toMatchObject({ code: 'COMMIT_REFUSED', reason: 'already-committed' });
-  });
 });

@@ -42,7 +42,7 @@ export class MysqlLedger implements Ledger {
   ) {}
 
   async write(mark: Mark): Promise<Precedent> {
-    await this.requireTransaction();
+    if (!(await this.isInTransaction())) throw notInTransaction();
     const { fences, commits } = tablesIn(this.database);
     const fence = `X'${digestOf(mark.prefix, mark.job)}'`;
     const step = `X'${digestOf(mark.step)}'`;
@@ -72,18 +72,33 @@ export class MysqlLedger implements Ledger {
     };
   }
 
-  /** An error does not end a transaction here, and after a bare rollback the caller's next statement would commit. */
+  /**
+   * An error does not end a transaction here, and after a bare rollback the caller's next statement would commit. So
+   * it begins one that can only read, in words that also work as prepared statements.
+   */
   async abort(): Promise<void> {
-    await this.query('ROLLBACK', []);
-    await this.query('START TRANSACTION READ ONLY', []);
+    for (const sql of ['ROLLBACK AND NO CHAIN', 'SET TRANSACTION READ ONLY', 'ROLLBACK AND CHAIN']) {
+      await this.query(sql, []);
+    }
   }
 
-  /** Outside a transaction a savepoint is gone at once. */
-  private async requireTransaction(): Promise<void> {
-    await this.query('SAVEPOINT exclusive_cron', []);
-    await this.query('RELEASE SAVEPOINT exclusive_cron', []).then(undefined, (error: unknown) => {
-      throw /SAVEPOINT exclusive_cron does not exist/.test(textOf(error)) ? notInTransaction() : error;
-    });
+  private async isInTransaction(): Promise<boolean> {
+    // Prisma prepares every statement. The second way works there, but causes an error in every transaction.
+    if (await this.failsWith(/prepared statement protocol/, 'SAVEPOINT exclusive_cron')) {
+      return this.failsWith(/while a transaction is in progress/, 'SET TRANSACTION READ WRITE');
+    }
+    // Outside a transaction a savepoint is gone at once.
+    return !(await this.failsWith(/does not exist/, 'RELEASE SAVEPOINT exclusive_cron'));
+  }
+
+  private async failsWith(cause: RegExp, sql: string): Promise<boolean> {
+    try {
+      await this.query(sql, []);
+      return false;
+    } catch (error) {
+      if (cause.test(textOf(error))) return true;
+      throw error;
+    }
   }
 
   /** By whole keys: deleting a range would also lock the gap beside it, where another job may be inserting. */

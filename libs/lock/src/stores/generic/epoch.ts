@@ -53,8 +53,8 @@ export class Epoch {
   /** The epoch in which this client has seen a loss. */
   private broken?: string;
   private highestBeats = 0;
-  /** The state in the last read, and the server's time less the monotonic clock. */
-  private latest?: { state: State; clockOffset: number };
+  /** `sentAt` and `answeredAt` are on the monotonic clock. */
+  private lastRead?: { state: State; serverTime: number; sentAt: number; answeredAt: number };
   private isSweeping = false;
 
   constructor(
@@ -73,11 +73,12 @@ export class Epoch {
     return Object.assign(view, factsOf(state, view.now));
   }
 
-  /** What a read would probably find now. */
-  estimate(): EpochFacts | undefined {
-    return (
-      this.latest && factsOf(this.latest.state, this.options.clock.monotonic() + this.latest.clockOffset)
-    );
+  /** What a read would probably find now. The server's time lies between `now` and `latest`, unless it has stepped. */
+  estimate(): (EpochFacts & { latest: number }) | undefined {
+    if (!this.lastRead) return undefined;
+    const { state, serverTime, sentAt, answeredAt } = this.lastRead;
+    const now = this.options.clock.monotonic();
+    return { ...factsOf(state, serverTime + now - answeredAt), latest: serverTime + now - sentAt };
   }
 
   /** `feedKey` is the row whose version it reports. */
@@ -126,7 +127,7 @@ export class Epoch {
       (state.epoch === known && this.serverClock.hasStepped(view.now, sentAt));
     if (hasLostData || hasClockStepped) this.broken = state.epoch;
     this.highestBeats = Math.max(this.highestBeats, state.beats);
-    this.latest = { state, clockOffset: view.now - this.options.clock.monotonic() };
+    this.lastRead = { state, serverTime: view.now, sentAt, answeredAt: this.options.clock.monotonic() };
     return { view, state, sentAt };
   }
 

@@ -1,5 +1,5 @@
 import type { Clock } from '../../util/clock.js';
-import type { AcquireRequest, LeaseRequest } from '../lock-store.js';
+import type { AcquireRequest, LeaseRequest, RenewRequest } from '../lock-store.js';
 import type { StoreWrite } from '../store-driver.js';
 import type { CheckedView, Epoch } from './epoch.js';
 import { type LeaseRow, TOKEN_KEPT } from './lease-row.js';
@@ -16,7 +16,7 @@ const NEAR = 60_000;
 type ReleaseRequest = Omit<LeaseRequest, 'ttl'>;
 type Inserted = { lease: LeaseRow; version: string };
 
-/** For speed: writes that need no read before them. Where one guesses wrong, it is not made or does not count. */
+/** Writes that need no read before them. Where one guesses wrong, it is not made or does not count. */
 export class LeaseShortcuts {
   /** Rows as this client last wrote them, or tried to. */
   private readonly written = new Map<string, { lease: LeaseRow; version: string; expiresAt: number }>();
@@ -62,6 +62,28 @@ export class LeaseShortcuts {
       const isTokenOnTime = view.tokenOffset === guess.tokenOffset && guess.now <= view.now + 1;
       return lastsItsTtl && isTokenOnTime ? lease.token : undefined;
     };
+  }
+
+  /**
+   * Renews the leases whose rows are as this client wrote them, and gives those. A body that blocks the event loop makes
+   * each round trip cost a whole block.
+   */
+  async renewOwn(requests: RenewRequest[]): Promise<Set<RenewRequest>> {
+    const { epoch, updater, table } = this.parts;
+    const now = epoch.estimate()?.latest ?? Infinity;
+    const writes = new Map<string, StoreWrite>();
+    const tried: RenewRequest[] = [];
+    for (const request of requests) {
+      const { key, owner, ttl, grant } = request;
+      const known = this.written.get(key);
+      if (grant || known?.lease.owner !== owner || known.lease.until <= now || writes.has(key)) continue;
+      const lease = { ...known.lease, until: Math.max(known.lease.until, now + ttl) };
+      writes.set(key, table.writeOf(key, known.version, lease, lease.until + TOKEN_KEPT));
+      this.remember(key, lease, writes.get(key)!);
+      tried.push(request);
+    }
+    const overtaken = await updater.write([...writes.values()]);
+    return new Set(tried.filter(({ key }) => !overtaken.has(table.keyOf(key))));
   }
 
   /** Frees the leases whose rows are as this client wrote them, and says for each whether it was still live. */

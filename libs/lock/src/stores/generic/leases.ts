@@ -40,19 +40,10 @@ export class Leases {
     return clock.monotonic() - began > TOKEN_KEPT / 2 ? this.grant(requests) : answers;
   }
 
-  renew(requests: RenewRequest[]): Answers<boolean> {
-    return this.parts.updater.run(requests, {
-      keysOf: ({ key }) => [this.table.keyOf(key)],
-      decide: ({ key, owner, ttl, grant }, view) => {
-        const stored = this.table.get(view, key);
-        const held = liveLease(stored, view.now);
-        const isOwn = held?.owner === owner;
-        if (!isOwn && !mayRestore(held, grant, view)) return false;
-        const until = Math.max(isOwn ? held.until : 0, view.now + ttl);
-        this.hold(view, key, { owner, until, token: Math.max(stored?.token ?? 0, grant?.token ?? 0) });
-        return true;
-      },
-    });
+  async renew(requests: RenewRequest[]): Answers<boolean> {
+    const quick = await this.shortcuts.renewOwn(requests);
+    const others = await this.renewStored(requests.filter((request) => !quick.has(request)));
+    return requests.map((request) => quick.has(request) || others.shift()!);
   }
 
   async release(requests: ReleaseRequest[]): Answers<boolean> {
@@ -110,6 +101,21 @@ export class Leases {
     const token = this.tokens.next(view, stored);
     this.hold(view, key, { owner, until: view.now + ttl, token });
     return token;
+  }
+
+  private renewStored(requests: RenewRequest[]): Answers<boolean> {
+    return this.parts.updater.run(requests, {
+      keysOf: ({ key }) => [this.table.keyOf(key)],
+      decide: ({ key, owner, ttl, grant }, view) => {
+        const stored = this.table.get(view, key);
+        const held = liveLease(stored, view.now);
+        const isOwn = held?.owner === owner;
+        if (!isOwn && !mayRestore(held, grant, view)) return false;
+        const until = Math.max(isOwn ? held.until : 0, view.now + ttl);
+        this.hold(view, key, { owner, until, token: Math.max(stored?.token ?? 0, grant?.token ?? 0) });
+        return true;
+      },
+    });
   }
 
   private hold(view: CheckedView, key: string, held: LeaseRow): void {

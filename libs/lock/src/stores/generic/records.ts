@@ -4,26 +4,14 @@ import type { StoreDriver } from '../store-driver.js';
 import type { Epoch } from './epoch.js';
 import { LogPages } from './log-pages.js';
 import { appended, fullPages, type Log, paged } from './log.js';
+import type { RecordRow } from './record-row.js';
+import { Renewals } from './renewals.js';
 import { Table, uniqueId, type View } from './table.js';
 import { refuseDuringGrace, type Updater } from './updater.js';
 
-/** When a record's time is up. Each swap with a TTL starts one with a new id. */
-interface Countdown {
-  id: string;
-  until: number;
-}
-
-/** A deleted record is a row with no body, until it is swept. */
-interface RecordRow {
-  body?: string;
-  countdown?: Countdown;
-  log?: Log;
-}
-
 export class Records {
   private readonly table: Table<RecordRow>;
-  /** Renewals have a row apart from the record, so that other instances' swaps cannot delay them. */
-  private readonly renewals: Table<Countdown>;
+  private readonly renewals: Renewals;
   private readonly pages: LogPages;
   /** The keys of records whose logs this client is moving to pages. */
   private readonly paging = new Set<string>();
@@ -35,7 +23,7 @@ export class Records {
     private readonly updater: Updater,
   ) {
     this.table = new Table(prefix, 'record');
-    this.renewals = new Table(prefix, 'renewal');
+    this.renewals = new Renewals(prefix, { records: this.table, epoch, updater });
     this.pages = new LogPages(prefix, epoch, updater);
   }
 
@@ -70,16 +58,7 @@ export class Records {
   }
 
   renew(requests: RecordRenewal[]): Answers<boolean> {
-    return this.updater.run(requests, {
-      keysOf: ({ key }) => [this.renewals.keyOf(key), this.keyOf(key)],
-      decide: ({ key, marker, ttl }, view) => {
-        const row = this.table.get(view, key);
-        if (!row?.countdown || !row.body?.includes(marker)) return false;
-        const until = Math.max(this.endOf(view, key, row.countdown), view.now + ttl);
-        this.renewals.set(view, key, { id: row.countdown.id, until }, until);
-        return true;
-      },
-    });
+    return this.renewals.renew(requests);
   }
 
   async logs(requests: LogRequest[]): Answers<string[]> {
@@ -103,17 +82,14 @@ export class Records {
     const countdown = ttl ? { id: uniqueId(), until: view.now + ttl } : stored?.countdown;
     const row = { ...stored, body: next, countdown, log: appended(stored?.log, log, keep) };
     this.table.set(view, key, row);
+    if (ttl) this.renewals.remember(view, key, next, countdown!);
+    else this.renewals.noteBody(key, next);
     return row;
   }
 
   private describe(view: View, key: string, row?: RecordRow): StoredRecord {
-    const end = row?.countdown ? this.endOf(view, key, row.countdown) : 0;
+    const end = row?.countdown ? this.renewals.endOf(view, key, row.countdown) : 0;
     return { body: row?.body ?? null, expiresIn: Math.max(0, Math.ceil(end - view.now)) };
-  }
-
-  private endOf(view: View, key: string, countdown: Countdown): number {
-    const renewal = this.renewals.get(view, key);
-    return renewal?.id === countdown.id ? renewal.until : countdown.until;
   }
 
   /** Drops the logs of deleted records, and moves full tails to pages, so that a record's row stays small. */
