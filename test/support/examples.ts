@@ -25,6 +25,7 @@ declare const dataSource: import('typeorm').DataSource;
 declare const { test, expect }: typeof import('@jest/globals');
 declare function doWork(...args: unknown[]): Promise<void>;
 declare function createMyStore(): import('nestjs-exclusive-cron').LockStore;
+declare function createMyDriver(): import('nestjs-exclusive-cron').StoreDriver;
 declare class AppModule {}
 declare class AdminGuard { canActivate(): boolean }`;
 

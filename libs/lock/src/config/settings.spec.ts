@@ -139,6 +139,18 @@ describe('store URLs', () => {
         ignored: ['pool_timeout'],
       },
     ],
+    [
+      'MariaDB://u:p%40@[::1]/Shop/?ssl-mode=required&connection_limit=2&charset=x',
+      {
+        address: { host: '::1', port: 3306, password: 'p@', database: 'Shop' },
+        tls: { verify: 'nothing' },
+        maxConnections: 2,
+        ignored: ['charset'],
+      },
+    ],
+    ['mysql://h/db?sslaccept=strict&sslcert=ca.pem', { tls: { verify: 'name', ca: 'ca.pem' } }],
+    ['mysql://h/db?ssl={"rejectUnauthorized": true}', { tls: { verify: 'name' } }],
+    ['MongoDB+srv://u:P@h/Db', { kind: 'mongodb', url: 'mongodb+srv://u:P@h/Db' }],
     ['rediss+cluster://h1,h2', { kind: 'cluster', tls: true }],
     ['PostgreSQL://u@h/Db', { kind: 'postgres', urls: ['postgres://u@h/Db'] }],
   ])('reads %s', (url, target) => expect(parse(url)).toMatchObject(target));
@@ -153,6 +165,9 @@ describe('store URLs', () => {
     ['postgres://h/db?schema=a"b', 'schema'],
     ['postgres://h/db?target_session_attrs=standby', 'primary'],
     ['redis://localhost,redis://127.0.0.1,redis://c', 'twice'],
+    ['mysql://h', 'names no database'],
+    ['mysql://h/db?useSSL=true', 'TLS parameter'],
+    ['mysql://h/db?ssl-mode=maybe', 'ssl-mode'],
     ['redis://a,redis://b', 'at least three'],
     ['redis://a,b,c', 'several hosts'],
     ['redis+sentinel://h1', "primary's name"],
@@ -167,7 +182,15 @@ describe('store URLs', () => {
       fc.string({ maxLength: 4 }),
       fc.constantFrom(',', '@', ':', '/', '?', '#', '%', 'host', '6379', ',redis://b'),
     );
-    const scheme = fc.constantFrom('redis', 'rediss+cluster', 'redis+sentinel', 'postgres', 'http');
+    const scheme = fc.constantFrom(
+      'redis',
+      'rediss+cluster',
+      'redis+sentinel',
+      'postgres',
+      'mysql',
+      'mongodb',
+      'http',
+    );
     fc.assert(
       fc.property(scheme, fc.array(part, { maxLength: 6 }), (start, parts) => {
         let shown;

@@ -101,8 +101,9 @@ export class MysqlPool {
 
   private replaceAll(cause: unknown): void {
     this.abandoned.push(...this.busy);
-    for (const connection of [...this.idle.splice(0), ...this.busy, ...this.opening])
-      {connection.destroy(cause);}
+    for (const connection of [...this.idle.splice(0), ...this.busy, ...this.opening]) {
+      connection.destroy(cause);
+    }
     this.busy.clear();
     this.opening.clear();
     for (const waiter of this.waiters.splice(0)) waiter.reject(cause);
