@@ -8,7 +8,7 @@ const shared = {
         tsconfig: {
           module: 'ESNext',
           moduleResolution: 'bundler',
-          target: 'ES2022',
+          target: 'ES2024',
           isolatedModules: true,
           esModuleInterop: true,
           experimentalDecorators: true,

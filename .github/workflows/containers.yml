@@ -12,7 +12,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
         with:
-          node-version: 22
+          node-version: 26
       - run: docker pull redis:7 && docker pull postgres:17
       - run: npm ci
       - run: npm run build:test && npm run jest -- test/stores test/fleet/jobs

@@ -1,9 +1,8 @@
-import { ensureProgram, RedisServer } from '../../libs/dev-servers/src/index.js';
+import { RedisServer } from '../../libs/dev-servers/src/index.js';
 import { sleep } from '../support/until.js';
 import { percentile } from './measure.js';
 import { startWorker, stopAll } from './workers.js';
 
-const NEED_NODE_22 = ['graphile-worker 0.18', 'pg-boss 12'];
 /** For storing the jobs of the ticks that are measured. */
 const FILL_TIME = 4000;
 
@@ -16,10 +15,9 @@ export async function delays(
   name,
   { count, seconds, ticks, instances = 3, Server = RedisServer, beforeTick },
 ) {
-  const node = NEED_NODE_22.includes(name) ? ensureProgram('node-22').path : undefined;
   const [server, ...workers] = await Promise.all([
     Server.start(),
-    ...Array.from({ length: instances }, () => startWorker(node)),
+    ...Array.from({ length: instances }, () => startWorker()),
   ]);
   const period = seconds * 1000;
   const job = { name, url: server.url, count, cron: `*/${seconds} * * * * *`, period, offset: 0 };

@@ -1,10 +1,8 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 
-/** `execPath` is another Node. */
-export async function startWorker(execPath?) {
+export async function startWorker() {
   const child = fork(new URL('worker.js', import.meta.url), {
-    execPath,
     execArgv: ['--expose-gc'],
     stdio: ['ignore', 'inherit', 'inherit', 'ipc'],
   });

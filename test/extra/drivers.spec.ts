@@ -23,7 +23,10 @@ const cli = (url, ...args) =>
   });
 
 async function expectBootError(options, cause) {
-  const error = await boot(options).catch((thrown) => thrown);
+  const error = await boot(options).then(
+    () => 'it booted',
+    (thrown) => thrown,
+  );
   expect(error).toMatchObject({ code: 'LOCK_CONFIG', message: expect.stringMatching(cause) });
   expect(inspect(error, { depth: 20 })).not.toContain('hunter2');
 }
@@ -77,10 +80,11 @@ describe('MySQL', () => {
     await server.query(
       "CREATE USER plain IDENTIFIED BY 'p@ss'; GRANT SELECT ON app.* TO plain; CREATE TABLE taken_store (id INT)",
     );
-    await expectBootError({ url: as('root:hunter2') }, /Access denied/);
+    await expectBootError({ url: as('plain:p%40ss') }, /ssl-mode=REQUIRED/);
+    await expectBootError({ url: `${as('root:hunter2')}?ssl-mode=REQUIRED` }, /Access denied/);
     await expectBootError({ url: server.url.replace(/app$/, 'nowhere') }, /Unknown database/);
     await expectBootError(
-      { url: as('plain:p%40ss'), table: 'other' },
+      { url: `${as('plain:p%40ss')}?allowPublicKeyRetrieval=true`, table: 'other' },
       /cannot be created.*exclusive-cron schema/,
     );
     await expectBootError({ url: server.url, table: 'taken' }, /LOCK_TABLE/);
@@ -152,7 +156,7 @@ describe('MongoDB', () => {
     await expectBootError({ url: server.url }, /requires authentication/);
     await expectBootError({ url: root, table: 'taken' }, /collation.*LOCK_TABLE/);
     await expectBootError({ url: 'mongodb://root:hunter2@/app' }, /MongoDB settings/);
-    await expectBootError({ url: `${root}&nonsense=1` }, /nonsense/);
+    await expectBootError({ url: `${root}&nonsense=1` }, /option/);
   });
 
   test("the app's client is copied with its credentials, and doctor knows the server", async () => {

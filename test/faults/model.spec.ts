@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { DistributedLockService, ExclusiveJobsService } from 'nestjs-exclusive-cron';
 import { openApp } from '../../libs/lock/src/nest/open-app.js';
 import { QuorumStore } from '../../libs/lock/src/stores/quorum/quorum.store.js';

@@ -1,4 +1,4 @@
-// An app with the dashboard, in a process of its own: jest cannot load Fastify on Node 20.
+// An app with the dashboard, in a process of its own.
 import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ExpressAdapter } from '@nestjs/platform-express';

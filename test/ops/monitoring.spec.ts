@@ -4,11 +4,7 @@ import { context, metrics, trace } from '@opentelemetry/api';
 import { AsyncLocalStorageContextManager } from '@opentelemetry/context-async-hooks';
 import { PrometheusExporter, PrometheusSerializer } from '@opentelemetry/exporter-prometheus';
 import { MeterProvider } from '@opentelemetry/sdk-metrics';
-import {
-  BasicTracerProvider,
-  InMemorySpanExporter,
-  SimpleSpanProcessor,
-} from '@opentelemetry/sdk-trace-base';
+import { TracerProvider, InMemorySpanExporter, SimpleSpanProcessor } from '@opentelemetry/sdk-trace';
 import { LockHealthIndicator } from 'nestjs-exclusive-cron/health';
 import { TelemetryModule } from 'nestjs-exclusive-cron/telemetry';
 import { LockTester, LockTestingModule } from 'nestjs-exclusive-cron/testing';
@@ -20,7 +16,7 @@ test('each run is a span that its body runs in, and metrics have bounded labels'
   const [spans, reader] = [new InMemorySpanExporter(), new PrometheusExporter({ preventServerStart: true })];
   context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable());
   trace.setGlobalTracerProvider(
-    new BasicTracerProvider({ spanProcessors: [new SimpleSpanProcessor(spans)] }),
+    new TracerProvider({ spanProcessors: [new SimpleSpanProcessor({ exporter: spans })] }),
   );
   metrics.setGlobalMeterProvider(new MeterProvider({ readers: [reader] }));
   const { app, jobs, locks } = await boot(undefined, { imports: [testing(), TelemetryModule] });

@@ -55,7 +55,7 @@ async function expectApp(name, nest, source, ...more) {
     '--prefer-offline',
     ...nestPackages,
     `@nestjs/schedule@${{ 10: 4, 11: 6, 12: 12 }[nest]}`,
-    '@types/node@20',
+    '@types/node@26',
     source,
     ...more,
   );

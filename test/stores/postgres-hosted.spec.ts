@@ -1,6 +1,6 @@
 // PostgreSQL as people have it configured.
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import pg from 'pg';
 import { freePort, PostgresServer, sql } from '../../libs/dev-servers/src/index.js';
 import { boot, later, ticksOf } from '../support/fixtures.js';
@@ -63,7 +63,7 @@ test('in a LATIN1 database any text is a key, and what the encoding has is store
     fc.asyncProperty(fc.uniqueArray(text, { maxLength: 8 }), async (keys) => {
       const held = await Promise.all(keys.map((key) => locks.tryAcquire(key, '1m')));
       expect((await locks.list()).map(({ key, holder }) => `${holder} ${key}`)).toEqual(
-        ['café', ...keys].sort().map((key) => `żółw ${key}`),
+        ['café', ...keys].sort((a, b) => (a < b ? -1 : 1)).map((key) => `żółw ${key}`),
       );
       expect(await Promise.all(held.map((lock) => lock.release()))).not.toContain(false);
     }),

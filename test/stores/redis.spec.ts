@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { Redis } from 'ioredis';
 import { once } from 'node:events';
 import { RedisServer, startCluster, startRedisNodes } from '../../libs/dev-servers/src/index.js';

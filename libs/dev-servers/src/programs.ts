@@ -22,7 +22,6 @@ const SOURCES = {
   mariadb: { binary: 'mariadbd', apt: 'mariadb-server', brew: 'mariadb' },
   mongodb: { binary: 'mongod', conda: 'mongodb' },
   prometheus: { binary: 'prometheus', apt: 'prometheus', conda: 'prometheus', brew: 'prometheus' },
-  'node-22': { binary: 'node', conda: 'nodejs=22', pinned: true },
 } satisfies Record<string, Source>;
 
 export type ProgramName = keyof typeof SOURCES;

@@ -8,6 +8,7 @@ export interface MysqlTarget {
     user: string;
     password: string;
     database: string;
+    allowPublicKeyRetrieval?: true;
   };
   tls?: MysqlTls;
   /** From `?connection_limit=`. */
@@ -44,7 +45,7 @@ const TLS_MODES = new Map<string, MysqlTls['verify'] | 'off'>([
 
 /** Names as they are without case, hyphens and underscores. */
 const TLS_PARAMS = ['ssl', 'sslmode', 'sslaccept', 'sslca', 'sslcert', 'sslkey'];
-const PARAMS = [...TLS_PARAMS, 'socket', 'socketpath', 'connectionlimit'];
+const PARAMS = [...TLS_PARAMS, 'socket', 'socketpath', 'connectionlimit', 'allowpublickeyretrieval'];
 const plain = (name: string) => name.toLowerCase().replace(/[-_]/g, '');
 
 export function parseMysqlUrl(text: string, fail: Fail): MysqlTarget {
@@ -82,6 +83,9 @@ export function parseMysqlUrl(text: string, fail: Fail): MysqlTarget {
       user: decode(url.username),
       password: decode(url.password),
       database,
+      ...(params.get('allowpublickeyretrieval')?.toLowerCase() === 'true' && {
+        allowPublicKeyRetrieval: true,
+      }),
     },
     tls: parseTls(params, fail),
     maxConnections: limit ? Number(limit) : undefined,

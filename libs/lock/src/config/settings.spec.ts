@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { LockConfigError } from '../errors.js';
 import { parseDuration } from './duration.js';
 import { resolveSettings } from './settings.js';

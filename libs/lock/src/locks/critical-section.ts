@@ -63,8 +63,7 @@ export class CriticalSection {
   ): Promise<Awaited<T>> {
     const inner = new CriticalSection(this.service, this.keys, handle);
     const ahead = this.unfinished;
-    let passTurn!: () => void;
-    const ownTurn = new Promise<void>((resolve) => (passTurn = resolve));
+    const { promise: ownTurn, resolve: passTurn } = Promise.withResolvers<void>();
     this.lastTurn = ahead ? ahead.then(() => ownTurn) : ownTurn;
     this.nestedCalls++;
     const end = () => {

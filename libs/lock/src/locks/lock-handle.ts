@@ -1,9 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import type { Duration } from '../config/duration.js';
 
-// Missing inside Jest 29. This is the symbol that Node 20 and 22 use.
-(Symbol as { asyncDispose: symbol }).asyncDispose ??= Symbol.for('nodejs.asyncDispose');
-
 export type LockKey = string | readonly string[];
 
 /** What a holder knows about its lock. */

@@ -8,20 +8,12 @@ export const detached = <T>(work: () => T): T => root.runInAsyncScope(work);
 /** A value that the code called from `run` can reach. */
 export class AsyncContext<T> {
   private readonly storage = new AsyncLocalStorage<T>();
-  private active = 0;
 
   get current(): T | undefined {
     return this.storage.getStore();
   }
 
   async run<R>(value: T, work: () => R): Promise<Awaited<R>> {
-    this.active++;
-    try {
-      return await this.storage.run(value, work);
-    } finally {
-      // For speed: before Node 24 an enabled storage slows down every promise in the process.
-      this.active--;
-      if (this.active === 0) this.storage.disable();
-    }
+    return await this.storage.run(value, work);
   }
 }

@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { begunBy, entryFor } from '../record/history.js';
 import { highestToken, openClaim } from '../record/job-record.js';
 import { decodeRecord, encodeRecord, openClaimMarker } from '../record/record-codec.js';

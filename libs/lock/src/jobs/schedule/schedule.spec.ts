@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { CronTime } from 'cron';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { execFileSync } from 'node:child_process';
 import { buildCommit, libraryIn } from '../../../../../test/support/release.js';
 import { parseSchedule } from './schedule.js';
@@ -133,7 +133,7 @@ test('every expression that the release accepts has the ticks that it had, also 
     change: fc.constantFrom(...CLOCK_CHANGES),
     hours: fc.integer({ min: -4, max: 2 }),
   });
-  const cases = fc.sample(asked, { seed: 15, numRuns: 1500 });
+  const cases = await fc.sample(asked, { seed: 15, numRuns: 1500 });
   const released = JSON.parse(
     execFileSync(process.execPath, ['--input-type=module', '-e', script], {
       input: JSON.stringify(cases),

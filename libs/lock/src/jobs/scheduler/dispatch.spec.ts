@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { ManualClock } from '../../testing/manual-clock.js';
 import { TimedEntry } from '../../util/time-buckets.js';
 import { Dispatcher, inAskingOrder } from './dispatch.js';

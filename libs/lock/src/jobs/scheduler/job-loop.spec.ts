@@ -554,7 +554,7 @@ describe('a record that cannot be read', () => {
     await world.advance(10_000);
     world.data.setBody('job:job', 'garbage');
     await expect(a.jobs.forget('job')).rejects.toThrow('may be running');
-    await world.advance(3000);
+    await world.advance(4000);
     expect(runs[0].run.signal.aborted).toBe(true);
     await a.jobs.forget('job');
   });

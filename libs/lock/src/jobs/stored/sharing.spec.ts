@@ -1,6 +1,6 @@
 // How a fleet shares stored schedules: who asks, who steps in, and what waits.
 import { expect, test } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { keysUpTo, storedFleet } from '../../../../../test/support/simulated-fleet.js';
 import { Ranking } from './ranking.js';
 import { askingTime, patienceFor } from './tick-timing.js';

@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { createStore } from 'nestjs-exclusive-cron';
 import { boot } from '../../../../../test/support/fixtures.js';
 import { ManualClock } from '../../testing/manual-clock.js';
@@ -123,6 +123,7 @@ test('rows do not pile up: not of locks, waiters or renewals, nor of a long hist
 
 test('an unused key costs two calls, and a renewal or a release one', async () => {
   const { clients, server } = await database(1);
+  await clients[0].heartbeat();
   const callsOf = async (work) => {
     server.calls = 0;
     expect(await work()).toBeTruthy();

@@ -32,6 +32,11 @@ export function asRefusal(error: unknown, table: string): unknown {
       `it already has a table ${table} that is not this library's. Set LOCK_TABLE to another name`,
     );
   }
+  if (text.includes('allowPublicKeyRetrieval')) {
+    return refused(
+      'the password is wrong, or the server wants it encrypted. Add ?ssl-mode=REQUIRED, or on a network that you trust ?allowPublicKeyRetrieval=true',
+    );
+  }
   if (codeOf(error) === 'HANDSHAKE_SSL_ERROR' && /certificate/i.test(text)) {
     return refused(
       `${text}. Name the issuer's certificate with ?ssl-ca=, or accept any with ?ssl-mode=REQUIRED`,

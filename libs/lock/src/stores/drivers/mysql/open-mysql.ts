@@ -33,6 +33,8 @@ const COPIED = [
   'password3',
   'passwordSha1',
   'authPlugins',
+  'allowPublicKeyRetrieval',
+  'serverPublicKey',
   'enableCleartextPlugin',
   'database',
 ];
@@ -71,6 +73,7 @@ function sslOptionsOf({ verify, ca, cert, key }: MysqlTls): SslOptions {
 /** The app's pool is copied, not used: if the app exhausted it, renewals would wait too. */
 function fromPool({ pool }: Settings): Source {
   // Read at each dial, because the password may be rotated.
-  const options = () => Object.fromEntries(COPIED.map((name) => [name, mysqlSettingsOf(pool)![name]]));
+  const options = () =>
+    Object.fromEntries(Object.entries(mysqlSettingsOf(pool)!).filter(([name]) => COPIED.includes(name)));
   return { options };
 }
