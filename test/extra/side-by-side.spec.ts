@@ -3,12 +3,16 @@ import { describe, expect, test } from '@jest/globals';
 import { execFile } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import { commitOnce } from 'nestjs-exclusive-cron';
+import { PostgresServer } from '../../libs/dev-servers/src/index.js';
 import { INSTANCE_FAULTS } from '../faults/nemesis.js';
 import { STORES } from '../faults/stores.js';
 import { trial } from '../faults/trial.js';
+import { outcomeOf, runOf } from '../support/commit-cases.js';
 import { compileExamples, pagesIn } from '../support/examples.js';
 import { expectSafe, fleetOf, later } from '../support/fixtures.js';
 import { buildCommit, libraryIn, RELEASES } from '../support/release.js';
+import { commitStep } from '../upgrade/scenario.js';
 
 /** Those that the old instances can stand. */
 const FAULTS = [
@@ -22,6 +26,23 @@ const FAULTS = [
 
 describe.each(RELEASES)('beside %s', (release) => {
   const stores = ['redis', 'cluster', 'quorum', 'postgres'];
+
+  test("commitOnce honours the other version's marks and fence, both ways and under any prefix", async () => {
+    const { url } = later(await PostgresServer.start());
+    const { commitOnce: released } = await import(libraryIn(buildCommit(release)));
+    const by = (version, daysAgo, token) =>
+      outcomeOf(commitStep(version, url, runOf(daysAgo, token, { commitScope: { prefix: 'shop' } }), 'step'));
+    expect([await by(released, 3, 10), await by(commitOnce, 3, 11), await by(commitOnce, 2, 9)]).toEqual([
+      'committed',
+      'already-committed',
+      'stale-token',
+    ]);
+    expect([await by(commitOnce, 2, 20), await by(released, 2, 21), await by(released, 1, 19)]).toEqual([
+      'committed',
+      'already-committed',
+      'stale-token',
+    ]);
+  });
 
   test.each(stores)(
     'under faults on %s no tick repeats, no runs overlap and no lock has two holders',

@@ -85,7 +85,7 @@ export const ORMS = {
     const { em } = await open();
     return {
       transaction: (body) => em.fork().transactional(body),
-      updateSchema: async (settings) => (await open(settings)).schema.updateSchema(),
+      updateSchema: async (settings) => (await open(settings)).schema.update(),
     };
   },
 

@@ -73,8 +73,8 @@ describe('settings', () => {
     }
   });
 
-  test('any text in any variable is accepted or named', () => {
-    fc.assert(
+  test('any text in any variable is accepted or named', async () => {
+    await fc.assert(
       fc.property(fc.constantFrom(...Object.keys(CLEAN)), fc.string({ unit: 'binary' }), (name, value) => {
         try {
           return resolveSettings({}, { ...CLEAN, [name]: value }).storeTimeout > 0;
@@ -177,7 +177,7 @@ describe('store URLs', () => {
     ['localhost:6379', 'must start with'],
   ])('refuses %s', (url, problem) => expect(() => parse(url)).toThrow(problem));
 
-  test('arbitrary text is read or refused, and its password is never shown', () => {
+  test('arbitrary text is read or refused, and its password is never shown', async () => {
     const part = fc.oneof(
       fc.string({ maxLength: 4 }),
       fc.constantFrom(',', '@', ':', '/', '?', '#', '%', 'host', '6379', ',redis://b'),
@@ -191,7 +191,7 @@ describe('store URLs', () => {
       'mongodb',
       'http',
     );
-    fc.assert(
+    await fc.assert(
       fc.property(scheme, fc.array(part, { maxLength: 6 }), (start, parts) => {
         let shown;
         try {

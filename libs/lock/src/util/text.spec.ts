@@ -23,8 +23,8 @@ test.each([
   'postgres://db:5432/shop?user=a@b.example',
 ])('%s has no password, and is left alone', (text) => expect(maskSecrets(text)).toBe(text));
 
-test('a password never shows, wherever the cut falls', () => {
-  fc.assert(
+test('a password never shows, wherever the cut falls', async () => {
+  await fc.assert(
     fc.property(fc.integer({ min: 900, max: 1000 }), fc.integer({ min: 1, max: 3000 }), (padding, length) => {
       const message = messageOf(new Error(`${'.'.repeat(padding)} redis://app:${'Z'.repeat(length)}@cache`));
       return message.length <= 1000 && !message.includes('Z');

@@ -146,7 +146,7 @@ test('every expression that the release accepts has the ticks that it had, also 
   );
 });
 
-test('the ticks are the same whenever they are asked for', () => {
+test('the ticks are the same whenever they are asked for', async () => {
   const expressions = [
     '30 2 * * *',
     '0 0 * * *',
@@ -156,7 +156,7 @@ test('the ticks are the same whenever they are asked for', () => {
     '15 * * * 0',
   ];
   const offset = fc.integer({ min: -4 * 3_600_000, max: 4 * 3_600_000 });
-  fc.assert(
+  await fc.assert(
     fc.property(
       fc.constantFrom(...CLOCK_CHANGES),
       fc.constantFrom(...expressions),

@@ -4,11 +4,11 @@ import { ManualClock } from '../../testing/manual-clock.js';
 import { TimedEntry } from '../../util/time-buckets.js';
 import { Dispatcher, inAskingOrder } from './dispatch.js';
 
-test('every due job is woken once: own ones from the earliest, then new ones, then others’ from the latest', () => {
+test('every due job is woken once: own ones from the earliest, then new ones, then others’ from the latest', async () => {
   const own = [1, 2, 3, 4, 5].map((startedAt) => ({ startedAt, ranHere: true }));
   const others = [5, 4, 3, 2, 1].map((startedAt) => ({ startedAt, ranHere: false }));
   const inOrder = [...own, undefined, ...others];
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(fc.constantFrom(...inOrder), { maxLength: 200, size: 'max' }), (claims) => {
       const due = claims.map((lastClaim) => ({ lastClaim }));
       const order = inAskingOrder(due);

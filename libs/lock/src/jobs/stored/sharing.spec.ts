@@ -26,9 +26,9 @@ async function fleetWith({ instances, schedules, every = '10s', ...handler }) {
   return { ...fleet, members, keys, ticksOfEach };
 }
 
-test('instances agree on an order for each key, and one that leaves changes only its own places', () => {
+test('instances agree on an order for each key, and one that leaves changes only its own places', async () => {
   const names = fc.uniqueArray(fc.uuid(), { minLength: 2, maxLength: 12 });
-  fc.assert(
+  await fc.assert(
     fc.property(names, fc.string(), (instances, key) => {
       const orderAmong = (some) => some.map((_, rank) => new Ranking(some[0], some).at(rank, key));
       const order = orderAmong(instances);
@@ -39,8 +39,8 @@ test('instances agree on an order for each key, and one that leaves changes only
   );
 });
 
-test('every rank has asked, and written down what must wait, before the next tick', () => {
-  fc.assert(
+test('every rank has asked, and written down what must wait, before the next tick', async () => {
+  await fc.assert(
     fc.property(fc.nat(), fc.integer({ min: 8, max: 20_000 }), (start, gap) => {
       const times = [0, 1, 2].map((rank) => askingTime(start, gap, rank));
       expect(times).toEqual([start, ...times.slice(1).sort((a, b) => a - b)]);

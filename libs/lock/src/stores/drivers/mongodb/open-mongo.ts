@@ -9,17 +9,22 @@ import { MongoDriver } from './mongo.driver.js';
 
 /** What says where a client connects and how, as opposed to how it reads and writes. */
 const COPIED =
-  /^(replicaSet|directConnection|srvServiceName|serverApi|appName|family|lookup|proxy\w+|tls|tls\w+File|tlsCertificateKeyFilePassword|ca|cert|key|crl|pfx|passphrase|rejectUnauthorized|checkServerIdentity|servername|secureContext)$/;
+  /^(replicaSet|directConnection|serverApi|appName|family|lookup|proxy\w+|tls|tls\w+File|tlsCertificateKeyFilePassword|ca|cert|key|crl|pfx|passphrase|rejectUnauthorized|checkServerIdentity|servername|secureContext)$/;
 
 /** The link keeps the time. With the connection that watches it, a server has five from one instance. */
 const clientSettings = (timeout: number): MongoClientOptions => ({
   maxPoolSize: 4,
-  minPoolSize: 0,
+  // Opening a connection and watching the server use plain timers, which a blocked event loop would set off. So the
+  // connections are opened early, and the server is checked only after a failure.
+  minPoolSize: 4,
   serverMonitoringMode: 'poll',
+  heartbeatFrequencyMS: 3_600_000,
+  connectTimeoutMS: timeout,
   minHeartbeatFrequencyMS: 100,
   // A little sooner than the link, because this error names the cause.
   serverSelectionTimeoutMS: Math.ceil(timeout * 0.9),
   socketTimeoutMS: 0,
+  maxIdleTimeMS: 0,
   waitQueueTimeoutMS: 0,
   retryReads: false,
 });
@@ -55,9 +60,9 @@ async function fromUrl(url: string, options: MongoClientOptions): Promise<Source
 function fromClient(given: unknown, options: MongoClientOptions): Source {
   const { client, database } = mongoClientOf(given) as { client: MongoClient; database?: string };
   const newClient = () => {
-    const { hosts, srvHost, loadBalanced, credentials } = client.options;
+    const { hosts, srvHost, srvServiceName, loadBalanced, credentials } = client.options;
     const url = srvHost
-      ? `mongodb+srv://${srvHost}`
+      ? `mongodb+srv://${srvHost}/?srvServiceName=${srvServiceName}`
       : `mongodb://${hosts.map(addressOf).join()}/?loadBalanced=${loadBalanced}`;
     const copied = Object.entries(client.options).filter(
       ([name, value]) => COPIED.test(name) && value !== undefined,
