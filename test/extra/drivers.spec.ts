@@ -113,6 +113,19 @@ describe('MySQL', () => {
     expect(said('log')).toContainEqual(expect.stringContaining('Created the table `pooled_store`'));
   });
 
+  test('every connection names the server alike, until it restarts', async () => {
+    const { said } = await boot({ url: server.url, table: 'restarted' });
+    for (let count = 0; count < 5; count++) await sleep(230).then(() => cli(`${server.url}`, 'locks'));
+    const serverOf = async (table) =>
+      JSON.parse(
+        (await server.query(`SELECT value FROM ${table}_store WHERE name = 'lock/epoch/state'`))[0].value,
+      ).server;
+    const before = await serverOf('restarted');
+    expect([await serverOf('locks'), said('warn')]).toEqual([before, []]);
+    await server.restart();
+    await until(async () => (await serverOf('restarted')) !== before);
+  });
+
   test('a read-only server is down, and up again once it takes writes', async () => {
     const { locks } = await boot({ url: server.url });
     await server.query('SET GLOBAL super_read_only = ON');

@@ -151,7 +151,7 @@ export interface Finding {
  * NUL, no key starts with a dot, no body is empty, and no owner or waiter id has a line break.
  */
 export interface LockStore extends LeaseStore, RecordStore {
-  /** Comes before any other call. Those throw if the epoch is no longer the one last returned here. */
+  /** Comes before any other call. Once the epoch is no longer the one last returned here, no lease is granted and no record read or written. */
   heartbeat(request?: HeartbeatRequest): Promise<Heartbeat>;
   /** Listens for `announce`, for a new epoch, and for the loss and return of its connection. Without it, instances poll. */
   watch?(listener: (hint: StoreHint) => void): void;

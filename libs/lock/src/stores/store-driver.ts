@@ -18,7 +18,7 @@ export interface StoreWrite extends StoreRow {
 }
 
 export interface StoreSnapshot {
-  /** The server's time in milliseconds since 1970, taken no later than the rows are read. */
+  /** The server's time in milliseconds since 1970, taken no later than the rows are read, if there are any. */
   now: number;
   /** Those that exist, in any order. */
   rows: Omit<StoreRow, 'expiresAt'>[];
@@ -43,7 +43,7 @@ export interface StoreDriver {
   /** Deletes the rows whose `expiresAt` is before this time. */
   deleteExpired(before: number): Promise<void>;
   /** Tells every client's `subscribe` whose turn it is at a lock. Without the two, waiters in other processes poll. */
-  publish?(message: string): void;
+  publish?(message: string): unknown;
   /** Gives a function that ends the subscription. */
   subscribe?(listener: (message: string) => void): () => void;
   /** What `exclusive-cron doctor` prints about the server's settings. */

@@ -36,7 +36,7 @@ export interface Ledger {
 export const digestOf = (...texts: string[]): string =>
   createHash('sha256').update(texts.join('\0')).digest('hex');
 
-export function logCreated(what: string): void {
+export function warnOfCreating(what: string): void {
   new Logger('ExclusiveCron').warn(
     `commitOnce is creating ${what}. If it has done so before, something dropped them, such as an ORM's schema update, and ticks that had committed can commit again`,
   );

@@ -7,7 +7,7 @@ import {
   digestOf,
   FENCES,
   type Ledger,
-  logCreated,
+  warnOfCreating,
   type Mark,
   type Precedent,
 } from './ledger.js';
@@ -86,6 +86,6 @@ export class MongoLedger implements Ledger {
   private async logIfNew(): Promise<void> {
     const listed = this.db.listCollections({ name: FENCES }, { nameOnly: true, authorizedCollections: true });
     const found = await listed.toArray().catch(ignore);
-    if (found?.length === 0) logCreated(`the collections ${FENCES} and ${COMMITS}`);
+    if (found?.length === 0) warnOfCreating(`the collections ${FENCES} and ${COMMITS}`);
   }
 }

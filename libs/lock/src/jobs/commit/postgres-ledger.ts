@@ -1,11 +1,33 @@
 import { ignore } from '../../util/clock.js';
 import { postgresText as text } from '../../util/sql-text.js';
-import { COMMITS, DAYS_KEPT, FENCES, type Ledger, logCreated, type Mark, type Precedent } from './ledger.js';
+import {
+  COMMITS,
+  DAYS_KEPT,
+  FENCES,
+  type Ledger,
+  warnOfCreating,
+  type Mark,
+  type Precedent,
+} from './ledger.js';
 import { notInTransaction, type Query, rowsOf } from './sql-query.js';
 
 /** Around a prefix, which cannot contain it. */
 const SEPARATOR = '\x1f';
 const scoped = (prefix: string, name: string) => text(SEPARATOR + prefix + SEPARATOR + name);
+
+/** As SQL. `job` is also the name of the plain fence. */
+const namesOf = ({ prefix, job, tick, step }: Mark) => ({
+  job: text(job),
+  ownFence: scoped(prefix, job),
+  allPrefixesFence: scoped('', job),
+  tick: `timestamptz '${new Date(tick).toISOString()}'`,
+  step: text(step),
+  ownStep: scoped(prefix, step),
+});
+
+type Names = ReturnType<typeof namesOf>;
+type Before = Record<`${'own' | 'plain' | 'all_prefixes'}_token`, string> &
+  Record<`has_${'own' | 'plain' | 'any_prefix'}_mark` | 'is_pruned', boolean>;
 
 /** Settings allow only letters, digits and underscores in a schema's name, so quoting it is safe. */
 const tablesIn = (schema?: string) => {
@@ -41,47 +63,19 @@ export class PostgresLedger implements Ledger {
 
   async write(mark: Mark): Promise<Precedent> {
     await this.prepare();
-    const { fences, commits } = tablesIn(this.schema);
-    const job = text(mark.job);
-    const tick = `timestamptz '${new Date(mark.tick).toISOString()}'`;
-    const [ownFence, ownStep] = [scoped(mark.prefix, mark.job), scoped(mark.prefix, mark.step)];
-    const anyPrefixFence = scoped('', mark.job);
-
+    const names = namesOf(mark);
     // A statement of its own, so that the next one sees what the transaction that it waited for has written.
-    await this.query(
-      `INSERT INTO ${fences} AS f VALUES (${job}, 0, least(${tick}, now()) - interval '${DAYS_KEPT} days')
-       ON CONFLICT (job) DO UPDATE SET pruned_before = greatest(f.pruned_before, EXCLUDED.pruned_before)`,
-      [],
-    );
-    const [before] = await rowsOf<{ token: string; committed: boolean; pruned: boolean }>(
-      this.query,
-      `WITH fence AS (SELECT * FROM ${fences} WHERE job = ${job}),
-       steps AS (
-         SELECT step FROM ${commits} WHERE job = ${job} AND tick = ${tick} AND (step = ${text(mark.step)} OR step = ${ownStep})
-       ),
-       twins AS (
-         SELECT FROM ${commits} WHERE job = ${job} AND tick = ${tick}
-           AND substring(step FROM '^\\x1f[^\\x1f]+\\x1f(.*)$') = ${text(mark.step)}
-       ),
-       raised AS (
-         INSERT INTO ${fences} AS f
-         SELECT name, ${mark.token}, pruned_before FROM fence, unnest(ARRAY[${job}, ${ownFence}, ${anyPrefixFence}]) name
-         ON CONFLICT (job) DO UPDATE SET token = greatest(f.token, EXCLUDED.token)
-       ),
-       pruned AS (DELETE FROM ${commits} WHERE job = ${job} AND tick < (SELECT pruned_before FROM fence)),
-       marked AS (
-         INSERT INTO ${commits} VALUES (${job}, ${tick}, ${text(mark.step)}), (${job}, ${tick}, ${ownStep}) ON CONFLICT DO NOTHING
-       )
-       SELECT CAST(greatest(
-                (SELECT token FROM ${fences} WHERE job = ${ownFence}),
-                CASE WHEN token > coalesce((SELECT token FROM ${fences} WHERE job = ${anyPrefixFence}), 0) THEN token ELSE 0 END
-              ) AS text) AS token,
-              CASE WHEN ${ownStep} IN (TABLE steps) THEN true
-                   WHEN EXISTS (TABLE steps) THEN NOT EXISTS (TABLE twins) ELSE false END AS committed,
-              ${tick} < pruned_before AS pruned
-       FROM fence`,
-    );
-    return { highestToken: Number(before.token), wasCommitted: before.committed, isTooOld: before.pruned };
+    await this.query(this.lockFence(names), []);
+    const [before] = await rowsOf<Before>(this.query, this.readAndWrite(names, mark.token));
+
+    const plainToken = Number(before.plain_token);
+    const releasedToken = plainToken > Number(before.all_prefixes_token) ? plainToken : 0;
+    const hasReleasedMark = before.has_plain_mark && !before.has_any_prefix_mark;
+    return {
+      highestToken: Math.max(Number(before.own_token), releasedToken),
+      wasCommitted: before.has_own_mark || hasReleasedMark,
+      isTooOld: before.is_pruned,
+    };
   }
 
   async abort(): Promise<void> {
@@ -89,6 +83,41 @@ export class PostgresLedger implements Ledger {
       ignore,
       ignore,
     );
+  }
+
+  private lockFence({ job, tick }: Names): string {
+    return `
+      INSERT INTO ${tablesIn(this.schema).fences} AS f VALUES (${job}, 0, least(${tick}, now()) - interval '${DAYS_KEPT} days')
+      ON CONFLICT (job) DO UPDATE SET pruned_before = greatest(f.pruned_before, EXCLUDED.pruned_before)`;
+  }
+
+  /** The SELECT sees the tables as they were before the three writes. */
+  private readAndWrite(
+    { job, ownFence, allPrefixesFence, tick, step, ownStep }: Names,
+    token: number,
+  ): string {
+    const { fences, commits } = tablesIn(this.schema);
+    const prunedBefore = `(SELECT pruned_before FROM ${fences} WHERE job = ${job})`;
+    const tokenOf = (fence: string) =>
+      `CAST(coalesce((SELECT token FROM ${fences} WHERE job = ${fence}), 0) AS text)`;
+    const hasMark = (test: string) =>
+      `EXISTS (SELECT FROM ${commits} WHERE job = ${job} AND tick = ${tick} AND ${test})`;
+    const stepAfterPrefix = `substring(step FROM '^\\x1f[^\\x1f]+\\x1f(.*)$')`;
+    return `
+      WITH raised AS (
+        INSERT INTO ${fences} AS f
+        SELECT name, ${token}, ${prunedBefore} FROM unnest(ARRAY[${job}, ${ownFence}, ${allPrefixesFence}]) name
+        ON CONFLICT (job) DO UPDATE SET token = greatest(f.token, EXCLUDED.token)
+      ),
+      marked AS (INSERT INTO ${commits} VALUES (${job}, ${tick}, ${step}), (${job}, ${tick}, ${ownStep}) ON CONFLICT DO NOTHING),
+      pruned AS (DELETE FROM ${commits} WHERE job = ${job} AND tick < ${prunedBefore})
+      SELECT ${tokenOf(ownFence)} AS own_token,
+             ${tokenOf(job)} AS plain_token,
+             ${tokenOf(allPrefixesFence)} AS all_prefixes_token,
+             ${hasMark(`step = ${ownStep}`)} AS has_own_mark,
+             ${hasMark(`step = ${step}`)} AS has_plain_mark,
+             ${hasMark(`${stepAfterPrefix} = ${step}`)} AS has_any_prefix_mark,
+             ${tick} < ${prunedBefore} AS is_pruned`;
   }
 
   private async prepare(): Promise<void> {
@@ -101,7 +130,7 @@ export class PostgresLedger implements Ledger {
     const [second] = await rowsOf<{ id: string }>(this.query, `SELECT ${transaction}`);
     if (second.id !== first.id) throw notInTransaction();
     if (first.ready) return;
-    logCreated(`the tables ${fences} and ${commits}`);
+    warnOfCreating(`the tables ${fences} and ${commits}`);
     await this.query(
       `DO $$ BEGIN
          PERFORM pg_advisory_xact_lock(hashtext('exclusive-cron'));

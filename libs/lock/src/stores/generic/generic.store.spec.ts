@@ -2,6 +2,7 @@ import { expect, test } from '@jest/globals';
 import * as fc from 'fast-check';
 import { createStore } from 'nestjs-exclusive-cron';
 import { boot } from '../../../../../test/support/fixtures.js';
+import { sleep } from '../../../../../test/support/until.js';
 import { ManualClock } from '../../testing/manual-clock.js';
 import { MemoryDriver } from '../drivers/memory.js';
 import { GenericStore } from './generic.store.js';
@@ -172,6 +173,33 @@ test('a step back of the clock is noticed by an instance that boots after it', a
   await pass(0);
   await pass(2001);
   expect(await acquire(clients[0], 'b')).toBeGreaterThan(token);
+});
+
+test('a driver whose publish fails harms neither the release nor the process', async () => {
+  const driver = Object.assign(new MemoryDriver(), {
+    publish: () => Promise.reject(new Error('no channel')),
+  });
+  const { locks } = await boot({ store: createStore(driver) });
+  const first = await locks.acquire('key', '5s');
+  const next = locks.acquire('key', '5s');
+  await sleep(50);
+  expect([await first.release(), (await next).guarded]).toEqual([true, true]);
+});
+
+test("a lease that was inserted into a grace period does not keep out its key's holder", async () => {
+  const { clients, data, connect, pass } = await database(1);
+  const [holder] = clients;
+  const token = await acquire(holder, 'holder', { ttl: 60_000 });
+  await pass(10);
+  data.rows.clear();
+  const newcomer = connect();
+  await newcomer.heartbeat();
+  await newcomer.heartbeat();
+  await holder.heartbeat();
+  await expect(acquire(newcomer, 'newcomer')).rejects.toMatchObject({ reason: 'recovering' });
+  expect(await holder.renew([{ key: 'key', owner: 'holder', ttl: 60_000, grant: { token, at: 0 } }])).toEqual(
+    [true],
+  );
 });
 
 test('a row that is not JSON fails its own key alone', async () => {

@@ -1,4 +1,5 @@
-const MAX_ROWS = 256;
+/** A read also has the state's row, which makes 256. */
+const MAX_ROWS = 255;
 /** Encoded, this stays under the 16 MB that MariaDB and MongoDB take at once. */
 const MAX_CHARACTERS = 2_000_000;
 

@@ -1,3 +1,7 @@
+import type { LeaseRequest } from '../lock-store.js';
+
+export type ReleaseRequest = Omit<LeaseRequest, 'ttl'>;
+
 /** A row outlasts its lease by this long, to keep its token. After that the clock alone gives a higher one. */
 export const TOKEN_KEPT = 10_000;
 
@@ -6,7 +10,7 @@ export interface LeaseRow {
   owner: string | null;
   until: number;
   token: number;
-  /** In which it was granted or last renewed. */
+  /** The epoch that its holder had read when it wrote the row. A restore can replace a lease of any other. */
   epoch?: string;
 }
 

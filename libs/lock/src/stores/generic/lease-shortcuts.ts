@@ -1,10 +1,10 @@
 import type { Clock } from '../../util/clock.js';
-import type { AcquireRequest, LeaseRequest, RenewRequest } from '../lock-store.js';
+import type { AcquireRequest, RenewRequest } from '../lock-store.js';
 import type { StoreWrite } from '../store-driver.js';
 import type { CheckedView, Epoch } from './epoch.js';
-import { type LeaseRow, TOKEN_KEPT } from './lease-row.js';
+import { type LeaseRow, type ReleaseRequest, TOKEN_KEPT } from './lease-row.js';
 import type { Table } from './table.js';
-import type { Tokens } from './tokens.js';
+import type { TokenClock, Tokens } from './tokens.js';
 import type { Updater } from './updater.js';
 
 const MAX_REMEMBERED = 10_000;
@@ -13,8 +13,24 @@ const SLACK = 5;
 /** A released row keeps its expiry, if that is this near, because changing an indexed column is slow. */
 const NEAR = 60_000;
 
-type ReleaseRequest = Omit<LeaseRequest, 'ttl'>;
-type Inserted = { lease: LeaseRow; version: string };
+/** A lease that was inserted before any read, and timed by an estimate of the server's clock. */
+export interface EarlyInsert {
+  write: StoreWrite;
+  token: number;
+  guess: TokenClock;
+  /** Milliseconds from the request to the end of the write. */
+  took: number;
+}
+
+/** Whether the read after it shows that it was made, and that the estimate was good enough. */
+export function isSound({ write, guess, took }: EarlyInsert, view: CheckedView): boolean {
+  const wasMade = view.rows.get(write.key)?.version === write.version;
+  // Its holder counts the TTL from its request, which was at least `took` before the view.
+  const lastsItsTtl = guess.now + SLACK >= view.now - took;
+  // A server may cut its time to whole milliseconds.
+  const isTokenAhead = guess.now > view.now + 1;
+  return wasMade && lastsItsTtl && !isTokenAhead && view.tokenOffset === guess.tokenOffset;
+}
 
 /** Writes that need no read before them. Where one guesses wrong, it is not made or does not count. */
 export class LeaseShortcuts {
@@ -31,37 +47,26 @@ export class LeaseShortcuts {
     this.written.set(key, { lease, version, expiresAt: expiresAt! });
   }
 
-  /**
-   * Inserts a lease for each key that probably has no row. The read that follows has to check the epoch anyway, and
-   * with the function given here it tells whether such a lease is sound, and its token.
-   */
-  async insertUnused(requests: AcquireRequest[]) {
+  /** Inserts a lease for each key that probably has no row. The epoch has to be read after an insert anyway. */
+  async insertUnused(requests: AcquireRequest[]): Promise<Map<AcquireRequest, EarlyInsert>> {
     const { epoch, updater, table, tokens } = this.parts;
+    const began = this.clock.monotonic();
     const guess = epoch.estimate();
-    if (!guess || guess.inGrace) return undefined;
-    const inserted = new Map<AcquireRequest, Inserted>();
-    const writes = new Map<string, StoreWrite>();
+    if (!guess || guess.inGrace) return new Map();
+    const byKey = new Map<string, { request: AcquireRequest; write: StoreWrite; token: number }>();
     for (const request of requests) {
       const { key, owner, ttl, waiter } = request;
-      if (waiter || writes.has(key) || (this.written.get(key)?.expiresAt ?? 0) > guess.now) continue;
-      const lease = { owner, until: guess.now + SLACK + ttl, token: tokens.next(guess), epoch: guess.epoch };
+      if (waiter || byKey.has(key) || (this.written.get(key)?.expiresAt ?? 0) > guess.now) continue;
+      // With no epoch, so that it cannot keep out a holder who is restoring this key.
+      const lease = { owner, until: guess.now + SLACK + ttl, token: tokens.next(guess) };
       const write = table.writeOf(key, null, lease, lease.until + TOKEN_KEPT);
       this.remember(key, lease, write);
-      inserted.set(request, { lease, version: write.version });
-      writes.set(key, write);
+      byKey.set(key, { request, write, token: lease.token });
     }
-    const began = this.clock.monotonic();
-    await updater.write([...writes.values()]);
+    const inserts = [...byKey.values()];
+    await updater.write(inserts.map(({ write }) => write));
     const took = this.clock.monotonic() - began;
-
-    return (request: AcquireRequest, view: CheckedView): number | undefined => {
-      const { lease, version } = inserted.get(request) ?? {};
-      if (!lease || view.rows.get(table.keyOf(request.key))?.version !== version) return undefined;
-      // Its holder counts the TTL from before the insert, which was at least `took` before the view.
-      const lastsItsTtl = lease.until >= view.now - took + request.ttl;
-      const isTokenOnTime = view.tokenOffset === guess.tokenOffset && guess.now <= view.now + 1;
-      return lastsItsTtl && isTokenOnTime ? lease.token : undefined;
-    };
+    return new Map(inserts.map(({ request, write, token }) => [request, { write, token, guess, took }]));
   }
 
   /**

@@ -1,22 +1,14 @@
 import type { Clock } from '../../util/clock.js';
-import type {
-  AcquireRequest,
-  Answers,
-  HeldLease,
-  LeaseRequest,
-  Refusal,
-  RenewRequest,
-} from '../lock-store.js';
+import type { AcquireRequest, Answers, HeldLease, Refusal, RenewRequest } from '../lock-store.js';
 import type { StoreDriver } from '../store-driver.js';
 import type { CheckedView, Epoch } from './epoch.js';
-import { type LeaseRow, liveLease, TOKEN_KEPT } from './lease-row.js';
-import { LeaseShortcuts } from './lease-shortcuts.js';
+import { inCalls } from './in-calls.js';
+import { type LeaseRow, liveLease, type ReleaseRequest, TOKEN_KEPT } from './lease-row.js';
+import { type EarlyInsert, isSound, LeaseShortcuts } from './lease-shortcuts.js';
 import type { QueueChange, Queues } from './queues.js';
 import { Table } from './table.js';
 import { Tokens } from './tokens.js';
 import { refuseDuringGrace, type Updater } from './updater.js';
-
-type ReleaseRequest = Omit<LeaseRequest, 'ttl'>;
 
 /** The rules of leases. They hold without `LeaseShortcuts`, which only saves round trips. */
 export class Leases {
@@ -56,19 +48,21 @@ export class Leases {
   }
 
   async list(keys?: string[], onPage?: () => void): Promise<HeldLease[]> {
-    const view = await this.parts.epoch.read([...new Set(keys)].map((key) => this.table.keyOf(key)));
-    const describe = (key: string, stored?: LeaseRow) => {
-      const held = liveLease(stored, view.now);
-      return held && { key, owner: held.owner!, expiresIn: Math.ceil(held.until - view.now) };
-    };
-    if (keys) return keys.flatMap((key) => describe(key, this.table.get(view, key)) ?? []);
-    return this.table.scan(this.parts.driver, (key, value) => describe(key, value()), onPage);
+    const { epoch, driver } = this.parts;
+    if (!keys) {
+      const { now } = await epoch.read([]);
+      return this.table.scan(driver, (key, value) => described(key, value(), now), onPage);
+    }
+    const found = inCalls([...new Set(keys)]).map(async (some) => {
+      const view = await epoch.read(some.map((key) => this.table.keyOf(key)));
+      return some.flatMap((key) => described(key, this.table.get(view, key), view.now) ?? []);
+    });
+    return (await Promise.all(found)).flat();
   }
 
-  /** `inserted` gives the token of a request whose lease is already stored as it should be. */
   private async grant(
     requests: AcquireRequest[],
-    inserted?: (request: AcquireRequest, view: CheckedView) => number | undefined,
+    inserts = new Map<AcquireRequest, EarlyInsert>(),
   ): Answers<number | Refusal> {
     const { updater, queues } = this.parts;
     const queueChanges = new Map<AcquireRequest, QueueChange>();
@@ -76,10 +70,12 @@ export class Leases {
       keysOf: ({ key }) => [this.table.keyOf(key), queues.keyOf(key)],
       check: refuseDuringGrace,
       decide: (request, view) => {
-        const answer = inserted?.(request, view) ?? this.decideGrant(request, view);
+        const insert = inserts.get(request);
+        const answer = insert && isSound(insert, view) ? insert.token : this.decideGrant(request, view);
         const { key, waiter } = request;
         const isGranted = typeof answer === 'number';
         const change = waiter && { key, id: waiter.id, ticket: isGranted ? undefined : waiter.ticket };
+        if (change) queues.noteWaiter(change);
         if (change && queues.needs(view, change)) queueChanges.set(request, change);
         else queueChanges.delete(request);
         return answer;
@@ -130,6 +126,7 @@ export class Leases {
     const answers = await updater.run(requests, {
       keysOf: ({ key }) => [this.table.keyOf(key), queues.keyOf(key)],
       decide: ({ key, owner }, view) => {
+        queues.noteWaiter({ key, id: owner });
         if (queues.needs(view, { key, id: owner })) leaving.push({ key, id: owner });
         const held = liveLease(this.table.get(view, key), view.now);
         if (!held || held.owner === owner) free.add(key);
@@ -142,6 +139,11 @@ export class Leases {
     await queues.wakeFirst([...free]);
     return answers;
   }
+}
+
+function described(key: string, stored: LeaseRow | undefined, now: number): HeldLease | undefined {
+  const held = liveLease(stored, now);
+  return held && { key, owner: held.owner!, expiresIn: Math.ceil(held.until - now) };
 }
 
 /** A copy of the data that lagged can still have the lease of the holder before, which nobody will restore. */

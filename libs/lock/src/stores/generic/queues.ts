@@ -45,10 +45,14 @@ export class Queues {
     return first && (!waiter || inOrder(first, { ...waiter, until: 0 }) < 0) ? first : undefined;
   }
 
-  /** Whether `apply` would write anything. A place is refreshed only when a third of its time has passed. */
-  needs(view: View, { key, id, ticket }: QueueChange): boolean {
+  /** Remembers which of this client's waiters to wake. */
+  noteWaiter({ key, id, ticket }: QueueChange): void {
     if (ticket !== undefined) this.waitingHere.set(key, id);
     else if (this.waitingHere.get(key) === id) this.waitingHere.delete(key);
+  }
+
+  /** Whether `apply` would write anything. A place is refreshed only when a third of its time has passed. */
+  needs(view: View, { key, id, ticket }: QueueChange): boolean {
     const place = this.places(view, key).find((one) => one.id === id);
     if (ticket === undefined) return place !== undefined;
     return place?.ticket !== ticket || place.until - view.now < (WAITER_TTL * 2) / 3;
@@ -77,7 +81,10 @@ export class Queues {
       keysOf: (key) => [this.keyOf(key)],
       decide: (key, view) => this.firstAhead(view, key)?.id,
     });
-    for (const id of (await firsts.catch(ignore)) ?? []) if (typeof id === 'string') this.driver.publish(id);
+    for (const id of (await firsts.catch(ignore)) ?? []) {
+      // It is only a hint, so a driver that fails at it fails nothing else.
+      if (typeof id === 'string') (async () => this.driver.publish!(id))().catch(ignore);
+    }
   }
 
   onWake(listener: (waiterId: string) => void): void {

@@ -9,6 +9,13 @@ import { Renewals } from './renewals.js';
 import { Table, uniqueId, type View } from './table.js';
 import { refuseDuringGrace, type Updater } from './updater.js';
 
+interface MadeSwap {
+  request: SwapRequest;
+  view: View;
+  before?: RecordRow;
+  after?: RecordRow;
+}
+
 export class Records {
   private readonly table: Table<RecordRow>;
   private readonly renewals: Renewals;
@@ -39,21 +46,20 @@ export class Records {
   }
 
   async swap(requests: SwapRequest[], restoring: boolean): Answers<StoredRecord & { swapped: boolean }> {
-    const logs = new Map<SwapRequest, Log | undefined>();
+    const decided = new Map<SwapRequest, MadeSwap>();
     const answers = await this.updater.run(requests, {
       keysOf: ({ key }) => [this.keyOf(key), this.renewals.keyOf(key)],
       check: restoring ? undefined : refuseDuringGrace,
       decide: (request, view) => {
-        const stored = this.table.get(view, request.key);
-        const swapped = (stored?.body ?? null) === request.expected;
-        const row = swapped ? this.replace(view, request, stored) : stored;
-        logs.set(request, row?.log ?? stored?.log);
-        return { swapped, ...this.describe(view, request.key, row) };
+        const before = this.table.get(view, request.key);
+        const swapped = (before?.body ?? null) === request.expected;
+        const after = swapped ? this.replace(view, request, before) : before;
+        decided.set(request, { request, view, before, after });
+        return { swapped, ...this.describe(view, request.key, after) };
       },
     });
     const made = requests.filter((_, index) => !(answers[index] instanceof Error) && answers[index].swapped);
-    // Not awaited: the swaps are made, and the next one moves what this has not.
-    this.tidyLogs(made.map((request) => ({ ...request, log: logs.get(request) }))).catch(ignore);
+    await this.followUp(made.map((request) => decided.get(request)!));
     return answers;
   }
 
@@ -82,8 +88,6 @@ export class Records {
     const countdown = ttl ? { id: uniqueId(), until: view.now + ttl } : stored?.countdown;
     const row = { ...stored, body: next, countdown, log: appended(stored?.log, log, keep) };
     this.table.set(view, key, row);
-    if (ttl) this.renewals.remember(view, key, next, countdown!);
-    else this.renewals.noteBody(key, next);
     return row;
   }
 
@@ -92,35 +96,41 @@ export class Records {
     return { body: row?.body ?? null, expiresIn: Math.max(0, Math.ceil(end - view.now)) };
   }
 
-  /** Drops the logs of deleted records, and moves full tails to pages, so that a record's row stays small. */
-  private async tidyLogs(swaps: { key: string; next: string | null; log?: Log }[]): Promise<void> {
-    const deleted = swaps.flatMap(({ next, log }) => (next === null && log ? [log] : []));
+  /** Never rejects, because the swaps are made. */
+  private async followUp(swaps: MadeSwap[]): Promise<void> {
+    const deleted: Log[] = [];
     const full = new Map<string, Log>();
-    for (const { key, next, log } of swaps) {
-      if (next !== null && log && !this.paging.has(key) && fullPages(log).length > 0) full.set(key, log);
+    for (const { request, view, before, after: { body, countdown, log } = {} } of swaps) {
+      const { key, ttl } = request;
+      if (!body && before?.log) deleted.push(before.log);
+      if (body && ttl) this.renewals.remember(view, key, body, countdown!);
+      else this.renewals.noteBody(key, body ?? '');
+      if (log && !this.paging.has(key) && fullPages(log).length > 0) full.set(key, log);
     }
-    for (const key of full.keys()) this.paging.add(key);
-    try {
-      if (full.size > 0) deleted.push(...(await this.moveToPages([...full])));
-    } finally {
-      for (const key of full.keys()) this.paging.delete(key);
-      await this.pages.drop(deleted);
-    }
+    // Not awaited: the next swap moves what this does not.
+    if (full.size > 0) this.moveToPages([...full]).catch(ignore);
+    // Awaited: nothing else names these pages any more.
+    await this.pages.drop(deleted).catch(ignore);
   }
 
-  /** Pages first, so that no entry is ever missing. Gives the logs whose records were deleted meanwhile. */
-  private async moveToPages(logs: [key: string, log: Log][]): Promise<Log[]> {
-    const spans = await this.pages.store(logs.map(([, log]) => log));
-    const moves = logs.map(([key, log], index) => ({ key, log, ...spans[index] }));
-    const isGone = await this.updater.run(moves, {
-      keysOf: ({ key }) => [this.keyOf(key)],
-      decide: ({ key, log, firstPage, endPage }, view) => {
-        const row = this.table.get(view, key);
-        if (row?.log?.id !== log.id) return true;
-        this.table.set(view, key, { ...row, log: paged(row.log, firstPage, endPage) });
-        return false;
-      },
-    });
-    return moves.filter((_, index) => isGone[index] === true).map(({ log }) => log);
+  /** Keeps a record's row small. The pages are stored first, so that no entry is ever missing. */
+  private async moveToPages(logs: [key: string, log: Log][]): Promise<void> {
+    for (const [key] of logs) this.paging.add(key);
+    try {
+      const spans = await this.pages.store(logs.map(([, log]) => log));
+      const moves = logs.map(([key, log], index) => ({ key, log, ...spans[index] }));
+      const wasDeleted = await this.updater.run(moves, {
+        keysOf: ({ key }) => [this.keyOf(key)],
+        decide: ({ key, log, firstPage, endPage }, view) => {
+          const row = this.table.get(view, key);
+          if (row?.log?.id !== log.id) return true;
+          this.table.set(view, key, { ...row, log: paged(row.log, firstPage, endPage) });
+          return false;
+        },
+      });
+      await this.pages.drop(moves.filter((_, index) => wasDeleted[index] === true).map(({ log }) => log));
+    } finally {
+      for (const [key] of logs) this.paging.delete(key);
+    }
   }
 }

@@ -14,7 +14,7 @@ export interface Update<Request, Answer> {
   decide(request: Request, view: CheckedView): Answer;
 }
 
-/** Read, decide, compare and set: the one way in which leases, queues and records change. */
+/** Read, decide, compare and set. `write` alone is for a caller that knows the row's version without a read. */
 export class Updater {
   constructor(
     private readonly driver: StoreDriver,

@@ -10,10 +10,19 @@ const setUp = (lockWaitSeconds: number) => `
   SET SESSION sql_mode = 'STRICT_ALL_TABLES', autocommit = 1, completion_type = 0, sql_safe_updates = 0,
       sql_select_limit = 18446744073709551615,
       lock_wait_timeout = ${lockWaitSeconds}, innodb_lock_wait_timeout = ${lockWaitSeconds};
-  SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ WRITE;
-  -- The high bits of UUID_SHORT are the server's id and the time at which it started.
-  SELECT CONCAT_WS(' ', @@hostname, @@port, UUID_SHORT() >> 24) AS server, @@read_only NOT IN ('0', 'OFF') AS isReadOnly`;
+  SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ WRITE`;
 
+/** The time less the uptime is the server's start, if no second has turned over in between. */
+const IDENTIFY = `
+  SELECT CONCAT_WS(' ', @@hostname, @@port) AS name, @@read_only NOT IN ('0', 'OFF') AS isReadOnly, UNIX_TIMESTAMP() AS time;
+  SHOW GLOBAL STATUS LIKE 'Uptime';
+  SELECT UNIX_TIMESTAMP() AS time`;
+
+type Identity = [
+  [{ name: unknown; isReadOnly: number; time: number }],
+  [{ Value: string }],
+  [{ time: number }],
+];
 type Done<T> = (error: unknown, result?: T) => void;
 
 /** One connection, with one call at a time. */
@@ -38,10 +47,13 @@ export class MysqlConnection {
 
   async open(): Promise<void> {
     await this.call((done) => this.client.connect(done));
-    const results = await this.query<unknown[]>(setUp(Math.ceil(this.timeout / 2000)));
-    const [{ server, isReadOnly }] = results.at(-1) as { server: unknown; isReadOnly: number }[];
-    if (isReadOnly) throw new Error('the database is read-only');
-    this.server = String(server);
+    const statements = `${setUp(Math.ceil(this.timeout / 2000))}; ${IDENTIFY}`;
+    while (!this.server) {
+      const results = (await this.query<unknown[]>(statements)).slice(-3) as Identity;
+      const [[{ name, isReadOnly, time }], [{ Value: uptime }], [after]] = results;
+      if (isReadOnly) throw new Error('the database is read-only');
+      if (after.time === time) this.server = `${String(name)} ${time - Number(uptime)}`;
+    }
   }
 
   /** Gives rows, or `{ affectedRows }`. For several statements it gives a list of these. */

@@ -1,7 +1,6 @@
 import { messageOf } from '../../../util/text.js';
 import { codeOf, refused } from '../../client/failure.js';
 
-export const DUPLICATE_KEY = 1062;
 export const NO_SUCH_TABLE = 1146;
 export const DEADLOCK = 1213;
 const NO_SUCH_COLUMN = 1054;
