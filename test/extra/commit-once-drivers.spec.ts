@@ -33,7 +33,7 @@ describe.each([
       await connection.query('BEGIN; SELECT 1 FROM effects; INSERT INTO effects VALUES ()');
       const outcome = await outcomeOf(commitOnce((text) => connection[method](text), ...given));
       await connection.query('INSERT INTO effects VALUES ()').catch(() => {});
-      await connection.commit();
+      await (outcome === 'committed' ? connection.commit() : connection.rollback());
       connection.release();
       return outcome;
     }
@@ -84,6 +84,23 @@ describe('on MongoDB', () => {
   }
 
   commitCases(open);
+
+  test('a refusal that is swallowed inside withTransaction commits nothing, and is not tried for long', async () => {
+    const client = later(new MongoClient(set.url));
+    const db = client.db('swallowed');
+    let tries = 0;
+    const careless = async (session) => {
+      tries++;
+      await commitOnce({ db, session }, runOf(1, 1)).catch(() => {});
+      await db.collection('effects').insertOne({}, { session });
+    };
+    const attempt = () => outcomeOf(client.withSession((session) => session.withTransaction(careless)));
+    expect([await attempt(), await attempt()]).toEqual([
+      'committed',
+      expect.objectContaining({ name: 'MongoExpiredSessionError' }),
+    ]);
+    expect([tries, await db.collection('effects').countDocuments()]).toEqual([3, 1]);
+  });
 
   test('logs that it creates its collections', async () => {
     const [{ attempt }, { said }] = [await open(), await boot({ url: 'memory:' })];

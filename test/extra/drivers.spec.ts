@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { inspect } from 'node:util';
 import { MongoClient } from 'mongodb';
+import mongoose from 'mongoose';
 import mysql from 'mysql2/promise';
 import {
   createCertificate,
@@ -12,6 +13,7 @@ import {
   startReplicaSet,
   withMongo,
 } from '../../libs/dev-servers/src/index.js';
+import { resolveSettings } from '../../libs/lock/src/config/settings.js';
 import { boot, granted, later, ticksOf } from '../support/fixtures.js';
 import { Link } from '../support/proxy.js';
 import { sleep, until } from '../support/until.js';
@@ -126,6 +128,31 @@ describe('MySQL', () => {
     await until(async () => (await serverOf('restarted')) !== before);
   });
 
+  test('a row that another session keeps locked costs no other lock', async () => {
+    const { locks } = await boot({ url: server.url, table: 'shared' });
+    const held = await Promise.all(
+      Array.from({ length: 20 }, (_, index) => locks.acquire(`key-${index}`, '4s')),
+    );
+    const other = await mysql.createConnection(server.url);
+    later({ close: () => other.end() });
+    await other.query('BEGIN');
+    await other.query("SELECT 1 FROM shared_store WHERE name = 'lock/lease/lock:key-7' FOR UPDATE");
+    await sleep(6000);
+    expect(held.filter(({ signal }) => signal.aborted).map(({ key }) => key)).toEqual(['key-7']);
+  });
+
+  test('a login that a restart would break, and a sweep that is denied, are logged', async () => {
+    await server.query(
+      "CREATE USER cached IDENTIFIED BY 'hunter2'; GRANT CREATE, SELECT, INSERT, UPDATE ON app.* TO cached",
+    );
+    const url = as('cached:hunter2');
+    await (await boot({ url: `${url}?ssl-mode=REQUIRED`, table: 'unswept' })).app.close();
+    await server.query("INSERT INTO unswept_store VALUES ('old/lease/1', '1', '{}', 1)");
+    const { said } = await boot({ url, table: 'unswept' });
+    expect(said('warn')).toEqual([expect.stringContaining('will fail after the server restarts')]);
+    await until(() => said('error').some((line) => line.includes('Expired rows cannot be deleted')));
+  });
+
   test('a read-only server is down, and up again once it takes writes', async () => {
     const { locks } = await boot({ url: server.url });
     await server.query('SET GLOBAL super_read_only = ON');
@@ -167,6 +194,9 @@ describe('MongoDB', () => {
     );
     await expectBootError({ url: root.replace('p%40ss', 'hunter2') }, /Authentication failed/);
     await expectBootError({ url: server.url }, /requires authentication/);
+    const opening = later(mongoose.createConnection(root, { dbName: 'other' }));
+    expect(() => resolveSettings({ mongo: opening })).toThrow('asPromise');
+    await opening.asPromise();
     await expectBootError({ url: root, table: 'taken' }, /collation.*LOCK_TABLE/);
     await expectBootError({ url: 'mongodb://root:hunter2@/app' }, /MongoDB settings/);
     await expectBootError({ url: `${root}&nonsense=1` }, /option/);
@@ -198,7 +228,7 @@ describe('MongoDB', () => {
 
   test('a lock, a pause and the ticks outlast the death of the primary', async () => {
     const set = later(await startReplicaSet());
-    const url = `${set.url}&w=1&readPreference=secondary`;
+    const url = `${set.url}&w=1&readPreference=secondary&maxStalenessSeconds=90`;
     const [a, b] = [await boot({ url }), await boot({ url })];
     const ticks = [await ticksOf(a.jobs), await ticksOf(b.jobs)];
     await ticksOf(a.jobs, { key: 'paused' });

@@ -17,7 +17,7 @@ export const outcomeOf = (commit) =>
 
 /**
  * What `commitOnce` does on every database. `open` gives an empty one as `{ attempt, outside, effects, marks }`.
- * `attempt` writes an effect before `commitOnce` and one after it, and commits even after a refusal, as careless code would.
+ * `attempt` writes an effect before `commitOnce` and one after it, and where the database can stop that, commits even after a refusal, as careless code would.
  */
 export function commitCases(open) {
   test('lets each step of each tick commit once, and no older token at all', async () => {

@@ -26,7 +26,7 @@ function generatePrismaClient(provider) {
   return import(`${folder}/client/index.js`);
 }
 
-/** Each opens its library on a URL. It gives `transaction(body)`, and the names that its recipe uses besides `tx`. */
+/** Each opens its library on a URL. It gives `transaction(body)`, and the names that its recipe uses besides `tx`. Some nest the transaction, or change how rows look. */
 export const ORMS = {
   async pg(url) {
     const client = new pg.Client(url);
@@ -34,12 +34,17 @@ export const ORMS = {
     return { transaction: byHand(client) };
   },
 
-  mysql2: async (url) => ({ transaction: byHand(mysql.createConnection(url).promise()) }),
+  mysql2: async (url) => ({
+    transaction: byHand(mysql.createConnection({ uri: url, rowsAsArray: true }).promise()),
+  }),
 
   async TypeORM(url) {
     const { DataSource } = await import('typeorm');
     const source = await new DataSource({ type: isMysql(url) ? 'mysql' : 'postgres', url }).initialize();
-    return { transaction: (body) => source.transaction(body), updateSchema: () => source.synchronize() };
+    return {
+      transaction: (body) => source.transaction((outer) => outer.transaction(body)),
+      updateSchema: () => source.synchronize(),
+    };
   },
 
   async Prisma(url) {
@@ -67,12 +72,13 @@ export const ORMS = {
       writeFileSync(`${folder}/config.js`, `export default ${JSON.stringify(config)};`);
       execFileSync('node_modules/.bin/drizzle-kit', ['push', '--force', '--config', `${folder}/config.js`]);
     }
-    return { transaction: (body) => db.transaction(body), updateSchema };
+    return { transaction: (body) => db.transaction((outer) => outer.transaction(body)), updateSchema };
   },
 
   async Kysely(url) {
-    const { Kysely, MysqlDialect, PostgresDialect, sql } = await import('kysely');
+    const { CamelCasePlugin, Kysely, MysqlDialect, PostgresDialect, sql } = await import('kysely');
     const db = new Kysely({
+      plugins: [new CamelCasePlugin()],
       dialect: new (isMysql(url) ? MysqlDialect : PostgresDialect)({ pool: poolOf(url) }),
     });
     return { transaction: (body) => db.transaction().execute(body), sql };

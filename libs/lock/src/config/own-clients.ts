@@ -12,7 +12,9 @@ export function mysqlSettingsOf(pool: unknown): Fields | undefined {
 
 /** The client and the database's name of a `MongoClient`, a `Db` or a Mongoose connection. */
 export function mongoClientOf(given: unknown): { client: object; database?: string } | undefined {
-  const { client = given, databaseName, name } = fieldsOf(given);
+  const { client = given, databaseName, name, readyState, db } = fieldsOf(given);
+  // Until a Mongoose connection is open, it does not tell its database.
+  if (readyState !== undefined && !db) return undefined;
   const isClient = typeof fieldsOf(client).db === 'function' && 'hosts' in fieldsOf(fieldsOf(client).options);
   return isClient
     ? { client: client as object, database: (databaseName ?? name) as string | undefined }
@@ -32,7 +34,9 @@ export function problemsOfClients({ redis, pool, mongo }: LockModuleOptions): st
     problems.push('pool must be a pg pool or a mysql2 pool');
   }
   if (mongo && !mongoClientOf(mongo)) {
-    problems.push('mongo must be a MongoClient, a Db, or a Mongoose connection that has been opened');
+    problems.push(
+      'mongo must be a MongoClient, a Db, or a Mongoose connection that is open: await its asPromise()',
+    );
   }
   return problems;
 }

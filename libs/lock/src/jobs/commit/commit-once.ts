@@ -31,7 +31,7 @@ export class CommitRefusedError extends Error {
 
 /**
  * Lets the caller's transaction commit only if this step of this tick has not committed before and no newer holder
- * has. Otherwise it aborts the transaction and throws `CommitRefusedError`. On PostgreSQL, MySQL and MariaDB it takes a
+ * has. Otherwise it throws `CommitRefusedError`. On PostgreSQL, MySQL and MariaDB it takes a
  * function that runs SQL, and on MongoDB `{ db, session }`.
  */
 export async function commitOnce(
@@ -52,13 +52,13 @@ export async function commitOnce(
   });
   const refusal = refusalOf(precedent, token);
   if (!refusal) return;
-  await ledger.abort();
+  await ledger.abort?.();
   throw new CommitRefusedError(run, step, refusal);
 }
 
 async function ledgerOf(transaction: Query | MongoTransaction, schema?: string): Promise<Ledger> {
   if (typeof transaction !== 'function') return new MongoLedger(Object(transaction));
-  const [{ version }] = await rowsOf<{ version: unknown }>(transaction, 'SELECT version() AS version');
+  const [[version]] = await rowsOf(transaction, 'SELECT version() AS version');
   // PostgreSQL begins with its name, and MySQL and MariaDB with their number.
   return /^\d/.test(String(version))
     ? new MysqlLedger(transaction, schema)

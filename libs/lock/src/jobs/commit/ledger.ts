@@ -28,8 +28,8 @@ export interface Precedent {
 export interface Ledger {
   /** Writes the mark, whatever came before. Another transaction of the job waits or fails until this one ends. */
   write(mark: Mark): Promise<Precedent>;
-  /** Undoes the transaction, so that nothing commits even if the caller swallows the refusal. */
-  abort(): Promise<void>;
+  /** Dooms the transaction, so that nothing commits even if the caller swallows the refusal. MySQL has no way to. */
+  abort?(): Promise<void>;
 }
 
 /** A name of fixed length for texts that together are too long for an index. */

@@ -20,10 +20,14 @@ export interface MongoTransaction {
 
 type Fence = { _id: string; token: number; prunedBefore: Date };
 
+/** The mark that each session was refused last. */
+const refused = new WeakMap<ClientSession, string>();
+
 export class MongoLedger implements Ledger {
   private readonly db: Db;
   private readonly options: { session: ClientSession };
   private fenceId = '';
+  private markId = '';
 
   constructor({ db, session }: MongoTransaction) {
     if (typeof db?.collection !== 'function' || typeof session?.inTransaction !== 'function') {
@@ -62,8 +66,9 @@ export class MongoLedger implements Ledger {
     const commits = this.db.collection<{ _id: string; step: string }>(COMMITS);
     const idAt = (time: Date) => `${this.fenceId} ${time.toISOString()}`;
     await commits.deleteMany({ _id: { $gt: this.fenceId, $lt: idAt(fence.prunedBefore) } }, this.options);
+    this.markId = `${idAt(new Date(tick))} ${digestOf(step)}`;
     const { upsertedCount } = await commits.updateOne(
-      { _id: `${idAt(new Date(tick))} ${digestOf(step)}` },
+      { _id: this.markId },
       { $setOnInsert: { step } },
       { ...this.options, upsert: true },
     );
@@ -76,6 +81,10 @@ export class MongoLedger implements Ledger {
 
   /** A write that fails aborts it on the server. After `abortTransaction` the caller's next write would commit. */
   async abort(): Promise<void> {
+    const { session } = this.options;
+    // The caller has swallowed the refusal, and `withTransaction` would try again for two minutes.
+    if (refused.get(session) === this.markId) return session.endSession();
+    refused.set(session, this.markId);
     await this.db
       .collection<{ _id: string }>(FENCES)
       .insertOne({ _id: this.fenceId }, this.options)

@@ -58,28 +58,14 @@ export class MysqlLedger implements Ledger {
       `INSERT INTO ${commits} VALUES (${fence}, ${mark.tick}, ${step}, ${writer}) ON DUPLICATE KEY UPDATE tick = tick`,
       [],
     ).then(undefined, explainMissingTables);
-    const [stored] = await rowsOf<{ token: unknown; pruned_before: unknown; committed: unknown }>(
+    const [stored] = await rowsOf(
       this.query,
       `SELECT token, pruned_before, writer <> ${writer} AS committed FROM ${fences}, ${commits}
        WHERE id = ${fence} AND fence = ${fence} AND tick = ${mark.tick} AND step = ${step} FOR UPDATE`,
     );
-    const prunedBefore = Number(stored.pruned_before);
+    const [highestToken, prunedBefore, isOthersMark] = stored.map(Number);
     await this.prune(fence, prunedBefore);
-    return {
-      highestToken: Number(stored.token),
-      wasCommitted: Number(stored.committed) === 1,
-      isTooOld: mark.tick < prunedBefore,
-    };
-  }
-
-  /**
-   * An error does not end a transaction here, and after a bare rollback the caller's next statement would commit. So
-   * it begins one that can only read, in words that also work as prepared statements.
-   */
-  async abort(): Promise<void> {
-    for (const sql of ['ROLLBACK AND NO CHAIN', 'SET TRANSACTION READ ONLY', 'ROLLBACK AND CHAIN']) {
-      await this.query(sql, []);
-    }
+    return { highestToken, wasCommitted: isOthersMark === 1, isTooOld: mark.tick < prunedBefore };
   }
 
   private async isInTransaction(): Promise<boolean> {
@@ -104,12 +90,12 @@ export class MysqlLedger implements Ledger {
   /** By whole keys: deleting a range would also lock the gap beside it, where another job may be inserting. */
   private async prune(fence: string, before: number): Promise<void> {
     const { commits } = tablesIn(this.database);
-    const old = await rowsOf<{ tick: unknown; step: unknown }>(
+    const old = await rowsOf(
       this.query,
       `SELECT tick, HEX(step) AS step FROM ${commits} WHERE fence = ${fence} AND tick < ${before} LIMIT ${PRUNED_AT_ONCE}`,
     );
     if (old.length === 0) return;
-    const keys = old.map(({ tick, step }) => `(tick = ${Number(tick)} AND step = X'${String(step)}')`);
+    const keys = old.map(([tick, step]) => `(tick = ${Number(tick)} AND step = X'${String(step)}')`);
     await this.query(`DELETE FROM ${commits} WHERE fence = ${fence} AND (${keys.join(' OR ')})`, []);
   }
 }

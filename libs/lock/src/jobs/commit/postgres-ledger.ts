@@ -26,8 +26,7 @@ const namesOf = ({ prefix, job, tick, step }: Mark) => ({
 });
 
 type Names = ReturnType<typeof namesOf>;
-type Before = Record<`${'own' | 'plain' | 'all_prefixes'}_token`, string> &
-  Record<`has_${'own' | 'plain' | 'any_prefix'}_mark` | 'is_pruned', boolean>;
+type Before = [string, string, string, boolean, boolean, boolean, boolean];
 
 /** Settings allow only letters, digits and underscores in a schema's name, so quoting it is safe. */
 const tablesIn = (schema?: string) => {
@@ -67,14 +66,15 @@ export class PostgresLedger implements Ledger {
     // A statement of its own, so that the next one sees what the transaction that it waited for has written.
     await this.query(this.lockFence(names), []);
     const [before] = await rowsOf<Before>(this.query, this.readAndWrite(names, mark.token));
+    const [ownToken, plainToken, allPrefixesToken, hasOwnMark, hasPlainMark, hasAnyPrefixMark, isTooOld] =
+      before;
 
-    const plainToken = Number(before.plain_token);
-    const releasedToken = plainToken > Number(before.all_prefixes_token) ? plainToken : 0;
-    const hasReleasedMark = before.has_plain_mark && !before.has_any_prefix_mark;
+    const releasedToken = Number(plainToken) > Number(allPrefixesToken) ? Number(plainToken) : 0;
+    const hasReleasedMark = hasPlainMark && !hasAnyPrefixMark;
     return {
-      highestToken: Math.max(Number(before.own_token), releasedToken),
-      wasCommitted: before.has_own_mark || hasReleasedMark,
-      isTooOld: before.is_pruned,
+      highestToken: Math.max(Number(ownToken), releasedToken),
+      wasCommitted: hasOwnMark || hasReleasedMark,
+      isTooOld,
     };
   }
 
@@ -123,13 +123,13 @@ export class PostgresLedger implements Ledger {
   private async prepare(): Promise<void> {
     const { fences, commits } = tablesIn(this.schema);
     const transaction = 'CAST(txid_current() AS text) AS id';
-    const [first] = await rowsOf<{ ready: boolean; id: string }>(
+    const [[isReady, firstId]] = await rowsOf(
       this.query,
       `SELECT to_regclass('${fences}') IS NOT NULL AND to_regclass('${commits}') IS NOT NULL AS ready, ${transaction}`,
     );
-    const [second] = await rowsOf<{ id: string }>(this.query, `SELECT ${transaction}`);
-    if (second.id !== first.id) throw notInTransaction();
-    if (first.ready) return;
+    const [[secondId]] = await rowsOf(this.query, `SELECT ${transaction}`);
+    if (secondId !== firstId) throw notInTransaction();
+    if (isReady) return;
     warnOfCreating(`the tables ${fences} and ${commits}`);
     await this.query(
       `DO $$ BEGIN

@@ -7,11 +7,15 @@ import { quote } from '../../util/text.js';
  */
 export type Query = (sql: string, parameters: never[]) => PromiseLike<unknown>;
 
-export async function rowsOf<Row>(query: Query, sql: string): Promise<Row[]> {
+/** Each row as its values, because an ORM may rename columns. */
+export async function rowsOf<Row extends unknown[] = unknown[]>(query: Query, sql: string): Promise<Row[]> {
   const result = await query(sql, []);
-  if (Array.isArray(result)) return (Array.isArray(result[0]) ? result[0] : result) as Row[];
-  const { rows } = Object(result) as { rows?: Row[] };
-  if (rows) return rows;
+  const rows: unknown = Array.isArray(result)
+    ? Array.isArray(result[0])
+      ? result[0]
+      : result
+    : Object(result).rows;
+  if (Array.isArray(rows)) return rows.map((row: object) => Object.values(row) as Row);
   throw new LockConfigError(
     `The query function given to commitOnce must return rows or { rows }, not ${quote(result)}`,
   );

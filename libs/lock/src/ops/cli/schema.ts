@@ -39,6 +39,10 @@ export function schemaOf(database?: string): { store: string; commitOnce: string
   const settings = resolveSettings(process.env.LOCK_URL?.trim() ? {} : { url: 'memory:' });
   const { kind } = settings.target!;
   const fromUrl = kind === 'mysql' || kind === 'mongodb' ? kind : 'postgres';
-  const name = validate(choice('postgres', 'mysql', 'mongodb'), database ?? fromUrl, () => 'The database');
-  return SCHEMAS[name](settings);
+  const name = validate(
+    choice('postgres', 'mysql', 'mariadb', 'mongodb'),
+    database ?? fromUrl,
+    () => 'The database',
+  );
+  return SCHEMAS[name === 'mariadb' ? 'mysql' : name](settings);
 }

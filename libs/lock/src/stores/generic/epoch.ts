@@ -1,4 +1,6 @@
-import { type Clock, ignore } from '../../util/clock.js';
+import { Logger } from '@nestjs/common';
+import type { Clock } from '../../util/clock.js';
+import { messageOf, printable } from '../../util/text.js';
 import { ClockWatch } from '../client/clock-watch.js';
 import { contended, newerFormat, recovering } from '../client/failure.js';
 import { FORMAT_VERSION, type Heartbeat, type HeartbeatRequest, MIN_GRACE } from '../lock-store.js';
@@ -56,6 +58,7 @@ export class Epoch {
   /** `sentAt` and `answeredAt` are on the monotonic clock. */
   private lastRead?: { state: State; serverTime: number; sentAt: number; answeredAt: number };
   private isSweeping = false;
+  private failedSweeps = 0;
 
   constructor(
     private readonly driver: StoreDriver,
@@ -174,7 +177,18 @@ export class Epoch {
   private async sweep(now: number): Promise<void> {
     if (this.isSweeping) return;
     this.isSweeping = true;
-    await (async () => this.driver.deleteExpired(Math.floor(now)))().catch(ignore);
+    try {
+      await this.driver.deleteExpired(Math.floor(now));
+      this.failedSweeps = 0;
+    } catch (error) {
+      // Once may be an outage, which is logged anyway.
+      this.failedSweeps++;
+      if (this.failedSweeps === 2) {
+        new Logger('LockModule').error(
+          `Expired rows cannot be deleted, so the lock store grows: ${printable(messageOf(error))}`,
+        );
+      }
+    }
     this.isSweeping = false;
   }
 

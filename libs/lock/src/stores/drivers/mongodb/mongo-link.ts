@@ -9,7 +9,8 @@ const REFUSALS = new Set<unknown>([
   13, // no permission
   18, // wrong password
   73, // not a name for a database
-  8000, // either of the first two, on Atlas
+  13_297, // a database of that name in another case exists
+  8000, // no permission or wrong password, on Atlas
 ]);
 
 const nameOf = (error: unknown) => (Object(error) as Error).name;

@@ -15,10 +15,10 @@ const COPIED =
 const clientSettings = (timeout: number): MongoClientOptions => ({
   maxPoolSize: 4,
   // Opening a connection and watching the server use plain timers, which a blocked event loop would set off. So the
-  // connections are opened early, and the server is checked only after a failure.
+  // connections are opened early, and the server is checked as seldom as any maxStalenessSeconds allows.
   minPoolSize: 4,
   serverMonitoringMode: 'poll',
-  heartbeatFrequencyMS: 3_600_000,
+  heartbeatFrequencyMS: 80_000,
   connectTimeoutMS: timeout,
   minHeartbeatFrequencyMS: 100,
   // A little sooner than the link, because this error names the cause.

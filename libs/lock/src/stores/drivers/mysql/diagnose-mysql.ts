@@ -1,4 +1,5 @@
 import type { Settings } from '../../../config/settings.js';
+import { ignore } from '../../../util/clock.js';
 import { ignoredParameters, ok, polls, weak } from '../../client/findings.js';
 import type { Finding } from '../../lock-store.js';
 import type { MysqlPool } from './mysql-pool.js';
@@ -33,7 +34,18 @@ export async function diagnoseMysql(pool: MysqlPool, { target }: Settings): Prom
             ? 'semi-synchronous'
             : 'none, or asynchronous: running instances restore what a failover loses',
         ),
+    ...(await weakLogin(pool, target)),
     polls(),
     ...ignoredParameters(target?.kind === 'mysql' ? target.ignored : []),
   ];
+}
+
+/** Such a login works only while the server remembers an earlier one that was encrypted. */
+async function weakLogin(pool: MysqlPool, target: Settings['target']): Promise<Finding[]> {
+  if (target?.kind !== 'mysql') return [];
+  const { password, socketPath, allowPublicKeyRetrieval } = target.address;
+  if (!password || target.tls || socketPath || allowPublicKeyRetrieval) return [];
+  const account = await pool.query('SHOW CREATE USER CURRENT_USER()').catch(ignore);
+  if (!JSON.stringify(account ?? '').includes('caching_sha2_password')) return [];
+  return [weak('login', 'without TLS it will fail after the server restarts. Add ?ssl-mode=REQUIRED')];
 }

@@ -2,6 +2,7 @@ import { messageOf } from '../../../util/text.js';
 import { codeOf, refused } from '../../client/failure.js';
 
 export const NO_SUCH_TABLE = 1146;
+export const LOCK_WAIT_TIMEOUT = 1205;
 export const DEADLOCK = 1213;
 const NO_SUCH_COLUMN = 1054;
 const READ_ONLY = new Set<unknown>([1290, 1792, 1836]);
@@ -9,11 +10,16 @@ const READ_ONLY = new Set<unknown>([1290, 1792, 1836]);
 const REFUSALS = new Set<unknown>([
   1044, // no access to the database
   1045, // wrong password
+  1046, // a pool without a database
   1049, // no such database
   1130, // this host may not connect
   1142, // no permission
   1143, // none for a column
   1698, // wrong way of logging in
+  1820, // the password has expired
+  1862, // the same, at login
+  3118, // the account is locked
+  4151, // the same, on MariaDB
   3159, // TLS is required
 ]);
 

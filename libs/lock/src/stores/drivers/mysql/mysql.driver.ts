@@ -6,7 +6,7 @@ import { toStoreError } from '../../client/failure.js';
 import type { StoreDriver, StoreWrite } from '../../store-driver.js';
 import { logCreated } from '../row-table.js';
 import { diagnoseMysql } from './diagnose-mysql.js';
-import { asRefusal, DEADLOCK, errorNumberOf, NO_SUCH_TABLE } from './mysql-errors.js';
+import { asRefusal, DEADLOCK, errorNumberOf, LOCK_WAIT_TIMEOUT, NO_SUCH_TABLE } from './mysql-errors.js';
 import type { MysqlPool } from './mysql-pool.js';
 import { mysqlSchema, mysqlTableOf } from './mysql-schema.js';
 
@@ -14,6 +14,8 @@ const PAGE = 1000;
 const DEADLOCK_RETRIES = 3;
 /** How long a table that has vanished is left for a restore to bring back, which making it again would break. */
 const RESTORE_PATIENCE = 5000;
+/** How long writes look for locked rows first, once one has waited for a row in vain. */
+const WARY_FOR = 60_000;
 const MICROS = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) AS micros";
 
 type Row = { name: Buffer; version: Buffer; value: Buffer };
@@ -31,6 +33,7 @@ export class MysqlDriver implements StoreDriver {
   private readonly table: string;
   private hasSeenTable = false;
   private missingSince?: number;
+  private waryUntil = 0;
 
   constructor(
     private readonly pool: MysqlPool,
@@ -47,7 +50,28 @@ export class MysqlDriver implements StoreDriver {
     return { now: micros / 1000, rows: rows.map(decode), server: this.pool.server };
   }
 
-  async write(writes: StoreWrite[]) {
+  async write(writes: StoreWrite[]): Promise<boolean[]> {
+    if (systemClock.monotonic() < this.waryUntil) return this.writeUnlocked(writes);
+    try {
+      return await this.writeAll(writes);
+    } catch (error) {
+      if (errorNumberOf(error) !== LOCK_WAIT_TIMEOUT) throw error;
+      this.waryUntil = systemClock.monotonic() + WARY_FOR;
+      return this.writeUnlocked(writes);
+    }
+  }
+
+  /** Leaves out the rows that another session has locked, so that they do not hold up the rest of their batch. */
+  private async writeUnlocked(writes: StoreWrite[]): Promise<boolean[]> {
+    const named = `SELECT name FROM ${this.table} FORCE INDEX (PRIMARY) WHERE name IN (${list(writes.map(({ key }) => key))})`;
+    const found = await this.query<Row[][]>(`${named}; ${named} FOR UPDATE SKIP LOCKED`);
+    const [existing, unlocked] = found.map((rows) => new Set(rows.map(({ name }) => String(name))));
+    const free = writes.filter(({ key }) => unlocked.has(key) || !existing.has(key));
+    const made = free.length > 0 ? await this.writeAll(free) : [];
+    return writes.map((write) => made[free.indexOf(write)] ?? false);
+  }
+
+  private async writeAll(writes: StoreWrite[]): Promise<boolean[]> {
     const inserts = writes.filter(({ expected }) => expected === null);
     const updates = writes.filter(({ expected }) => expected !== null);
     const statements = [
