@@ -1,13 +1,16 @@
 groups:
   - name: exclusive-cron
     rules:
-      # The first half needs any instance that reports. The second needs none: it uses the last
-      # next tick that Prometheus saw, so it also fires when the whole fleet is down.
+      # The first half needs any instance that reports. The second is for when none of the app's does:
+      # it uses the last next tick that Prometheus saw. By OTLP, that metric's name ends in _seconds.
       - alert: JobOverdue
         expr: >
           max by (job_key) (exclusive_cron_job_overdue) > 0
           or
-          time() - max by (job_key) (last_over_time(exclusive_cron_job_next_tick[2d])) > 120
+          max by (job_key) (
+            time() - max by (job, job_key) (last_over_time({__name__=~"exclusive_cron_job_next_tick(_seconds)?"}[2d])) > 120
+            unless on (job) exclusive_cron_store_up
+          )
         for: 2m
         annotations:
           summary: 'No instance has dealt with a tick of {{ $labels.job_key }}'

@@ -2,6 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { chmodSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import './page/bundle.js';
 
 process.chdir(import.meta.dirname);
 const compiler = createRequire(import.meta.url).resolve('typescript/bin/tsc');

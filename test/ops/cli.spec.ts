@@ -1,22 +1,9 @@
 import { expect, test } from '@jest/globals';
-import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { PostgresServer, RedisServer, startRedisNodes } from '../../libs/dev-servers/src/index.js';
+import { answer, cliOn } from '../support/cli.js';
 import { boot, later } from '../support/fixtures.js';
 import { until } from '../support/until.js';
-
-const cliOn =
-  (LOCK_URL) =>
-  (...args) =>
-    new Promise((resolve) => {
-      execFile(
-        process.execPath,
-        ['libs/lock/dist/esm/ops/cli/main.js', ...args],
-        { env: { LOCK_URL } },
-        (error, stdout, stderr) => resolve({ code: error?.code ?? 0, text: stdout + stderr }),
-      );
-    });
-const answer = (code, text) => ({ code, text: expect.stringMatching(text) });
 
 test('shows and steers jobs and locks, without KEYS or SCAN', async () => {
   const redis = later(await RedisServer.start());
@@ -46,7 +33,7 @@ test('shows and steers jobs and locks, without KEYS or SCAN', async () => {
     { key: 'nightly', paused: false, last: { outcome: 'failed' } },
   ]);
 
-  expect(await cli('locks')).toEqual(answer(0, /import +api-1/));
+  expect(await cli('locks')).toEqual(answer(0, /import +api-1 +20\d\d-/));
   expect(await cli('release', 'import')).toEqual(answer(2, /add --yes/));
   lock.assertHeld();
   const aborted = once(lock.signal, 'abort');

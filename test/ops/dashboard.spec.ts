@@ -6,16 +6,16 @@ import { later } from '../support/fixtures.js';
 
 const token = 'sixteen-characters';
 
-async function serve(...args) {
-  const child = fork('dist/test/ops/dashboard-main.js', args, { execArgv: [] });
+async function serve(setUp) {
+  const child = fork('dist/test/ops/dashboard-main.js', [JSON.stringify(setUp)], { execArgv: [] });
   later({ close: () => child.kill() });
   const [url] = await once(child, 'message');
   return {
     status: async (path, headers = {}, method = 'GET') =>
       (await fetch(url + path, { method, headers })).status,
     paused: async () =>
-      (await (await fetch(`${url}/cron/state`, { headers: { 'x-exclusive-cron': token } })).json()).jobs[0]
-        .paused,
+      (await (await fetch(`${url}/cron/state`, { headers: { 'x-exclusive-cron': token } })).json()).data
+        .jobs[0].paused,
   };
 }
 
@@ -28,7 +28,7 @@ test('it cannot be mounted without a guard or a real token', () => {
 test.each(['express', 'fastify'])(
   '%s: only its own page, with the token, may read and act',
   async (platform) => {
-    const { status, paused } = await serve(platform, token);
+    const { status, paused } = await serve({ platform, token });
     const own = { 'x-exclusive-cron': token };
     const pause = (headers) => status('/cron/pause?job=a%2Fb%3Fc', headers, 'POST');
     expect([
@@ -51,7 +51,7 @@ test.each(['express', 'fastify'])(
 );
 
 test.each(['express', 'fastify'])("%s: the app's guard covers every route", async (platform) => {
-  const { status } = await serve(platform);
+  const { status } = await serve({ platform });
   const statuses = (headers) =>
     Promise.all([
       status('/admin/jobs', headers),
@@ -59,6 +59,20 @@ test.each(['express', 'fastify'])("%s: the app's guard covers every route", asyn
       status('/admin/jobs/pause?job=a%2Fb%3Fc', headers, 'POST'),
     ]);
   expect(await statuses({ 'x-exclusive-cron': 'page' })).toEqual([403, 403, 403]);
-  expect(await statuses({ cookie: 'admin' })).toEqual([200, 403, 403]);
-  expect(await statuses({ cookie: 'admin', 'x-exclusive-cron': 'page' })).toEqual([200, 200, 200]);
+  expect(await statuses({ cookie: 'role=admin' })).toEqual([200, 403, 403]);
+  expect(await statuses({ cookie: 'role=admin', 'x-exclusive-cron': 'page' })).toEqual([200, 200, 200]);
+});
+
+test('read-only, it refuses every action and the secrets', async () => {
+  const { status, paused } = await serve({ token, readOnly: true });
+  const own = { 'x-exclusive-cron': token };
+  const actions = ['pause', 'resume', 'trigger', 'rerun', 'cancel', 'reschedule'];
+  const statuses = await Promise.all(
+    actions.map((action) => status(`/cron/${action}?job=a%2Fb%3Fc`, own, 'POST')),
+  );
+  expect([
+    ...new Set(statuses),
+    await status('/cron/state?view=details&job=a%2Fb%3Fc', own),
+    await paused(),
+  ]).toEqual([403, 403, false]);
 });

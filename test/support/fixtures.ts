@@ -34,7 +34,10 @@ export function expectConsecutive(starts, period) {
 export async function boot(options, { imports = [ScheduleModule.forRoot()], ...metadata } = {}) {
   const logs = [];
   const logger = Object.fromEntries(
-    ['log', 'warn', 'error'].map((level) => [level, (message) => logs.push({ level, message })]),
+    ['log', 'warn', 'error'].map((level) => [
+      level,
+      (message) => logs.push({ level, message: String(message) }),
+    ]),
   );
   @Module({ imports: [...imports, ...(options ? [LockModule.forRoot(options)] : [])], ...metadata })
   class AppModule {}

@@ -16,14 +16,22 @@ export { commitOnce, CommitRefusedError } from './jobs/commit/commit-once.js';
 export type { MongoTransaction } from './jobs/commit/mongo-ledger.js';
 export type { Query } from './jobs/commit/sql-query.js';
 export { ExclusiveJobsService, type JobRegistration } from './jobs/exclusive-jobs.service.js';
-export type { NewSchedule } from './jobs/job-commands.js';
 export type { JobLockOptions } from './jobs/job-locks.js';
-export type { HistoryOptions, InstanceStatus, KeysOptions, ListOptions } from './jobs/job-queries.js';
+export type {
+  FailuresOptions,
+  HistoryOptions,
+  InstanceStatus,
+  JobDetails,
+  KeysOptions,
+  ListOptions,
+} from './jobs/job-queries.js';
 export type { JobStatus, WaitingRun } from './jobs/job-status.js';
 export type { HandlerOptions, JobOptions } from './jobs/policy/job-options.js';
+export type { Failure } from './jobs/recent-failures.js';
 export type { HistoryEntry } from './jobs/record/history.js';
 export { type Checkpoint, type CronRun, currentRun } from './jobs/run/cron-run.js';
 export type { JobEvent, NotRun, Ran, RunOutcome, SkipReason } from './jobs/run/run-outcome.js';
+export type { NewSchedule } from './jobs/schedule/override.js';
 export type { ScheduleSpec } from './jobs/schedule/schedule.js';
 export type { StoredSchedule } from './jobs/stored/stored-schedule.js';
 export { LockModule } from './lock.module.js';

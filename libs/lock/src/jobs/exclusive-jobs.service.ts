@@ -4,22 +4,26 @@ import type { Duration } from '../config/duration.js';
 import { LockConfigError } from '../errors.js';
 import type { Holding } from '../locks/lock-handle.js';
 import { quote } from '../util/text.js';
-import { JobCommands, type NewSchedule } from './job-commands.js';
+import { JobCommands } from './job-commands.js';
 import { type JobLockOptions, JobLocks } from './job-locks.js';
 import {
+  type FailuresOptions,
   type HistoryOptions,
   type InstanceStatus,
+  type JobDetails,
   JobQueries,
   type KeysOptions,
   type ListOptions,
 } from './job-queries.js';
 import type { JobStatus } from './job-status.js';
 import { type JobOptions, parseJob } from './policy/job-options.js';
+import type { Failure } from './recent-failures.js';
 import type { HistoryEntry } from './record/history.js';
 import type { CronRun } from './run/cron-run.js';
 import { JobEvents } from './run/job-events.js';
 import { RunInterceptors } from './run/run-interceptors.js';
 import type { JobEvent } from './run/run-outcome.js';
+import type { NewSchedule } from './schedule/override.js';
 import { parseSchedule } from './schedule/schedule.js';
 import { JobScheduler } from './scheduler/job-scheduler.js';
 import { StoredCommands } from './stored/stored-commands.js';
@@ -67,6 +71,16 @@ export class ExclusiveJobsService {
     return this.queries.history(key, options);
   }
 
+  /** Of all jobs, the ticks that went wrong and have not succeeded since. Newest first. */
+  failures(options: FailuresOptions = {}): Promise<Failure[]> {
+    return this.queries.failures(options);
+  }
+
+  /** A job's `data` and checkpoints. They may hold secrets, so `list` leaves them out. */
+  details(key: string): Promise<JobDetails> {
+    return this.queries.details(key);
+  }
+
   /** The live instances, in the order of their boot. */
   instances(): Promise<InstanceStatus[]> {
     return this.queries.instances();
@@ -92,8 +106,8 @@ export class ExclusiveJobsService {
   }
 
   /** Aborts the current run's `signal`, and drops the runs that wait. The job stays locked until the body has ended. */
-  cancel(key: string): Promise<void> {
-    return this.commands.cancel(key);
+  cancel(key: string, { waitingOnly = false }: { waitingOnly?: boolean } = {}): Promise<void> {
+    return this.commands.cancel(key, waitingOnly);
   }
 
   /** Gives the whole fleet another schedule. It outlasts deploys, until `null` brings back the one in the code. */

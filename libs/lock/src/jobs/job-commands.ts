@@ -1,7 +1,5 @@
 import { Inject, Injectable } from '@nestjs/common';
-import * as v from 'valibot';
-import type { Duration } from '../config/duration.js';
-import { checkKey, options, validate } from '../config/rules.js';
+import { checkKey } from '../config/rules.js';
 import { LOCK_SETTINGS, type Settings } from '../config/settings.js';
 import { JobNotFoundError, LockConfigError, UnreadableRecordError } from '../errors.js';
 import { recovering } from '../stores/client/failure.js';
@@ -16,19 +14,9 @@ import { changeAmong, scheduleInForce } from './policy/schedule-in-force.js';
 import { JobRepositories } from './record/job-repositories.js';
 import type { JobRepository } from './record/job-repository.js';
 import { JobEvents } from './run/job-events.js';
-import { checkIntervalText, parseSchedule, type ScheduleSpec } from './schedule/schedule.js';
-import { checkZone } from './schedule/zone.js';
+import { type NewSchedule, parseOverride } from './schedule/override.js';
 import { JobScheduler } from './scheduler/job-scheduler.js';
 import { StoredCommands } from './stored/stored-commands.js';
-
-/** Without a `timeZone`, the job keeps the one that it has. */
-export type NewSchedule = { cron: string; timeZone?: string } | { every: Duration };
-
-const newSchedule = options({
-  cron: v.optional(v.string('a cron expression')),
-  timeZone: v.optional(v.string('the name of a time zone')),
-  every: v.optional(v.unknown()),
-});
 
 /** The half of `ExclusiveJobsService` that changes jobs for the whole fleet. */
 @Injectable()
@@ -49,8 +37,8 @@ export class JobCommands {
     await this.scheduler.changed(key);
   }
 
-  cancel(key: string): Promise<void> {
-    return this.apply(key, { type: 'cancel', by: this.settings.instanceId });
+  cancel(key: string, waitingOnly: boolean): Promise<void> {
+    return this.apply(key, { type: 'cancel', by: this.settings.instanceId, waitingOnly });
   }
 
   async rerun(key: string, scheduledAt: Date | string | number): Promise<void> {
@@ -151,22 +139,4 @@ export class JobCommands {
       return result === 'delete' ? { record: undefined } : result;
     });
   }
-}
-
-function parseOverride(key: string, given: NewSchedule, current: ScheduleSpec): ScheduleSpec {
-  const owner = `job ${quote(key)}`;
-  const { cron, timeZone, every } = validate(newSchedule, given, (setting) => `${setting} of reschedule`);
-  if ((cron === undefined) === (every === undefined)) {
-    throw new LockConfigError(`Give ${owner} either cron or every, or null for the schedule in its code`);
-  }
-  if (every !== undefined && timeZone) {
-    throw new LockConfigError(
-      `An interval has no time zone: give ${owner} a cron expression with it, or leave it out`,
-    );
-  }
-  checkIntervalText(every, owner);
-  checkZone(timeZone, owner);
-  // Never this machine's zone: it may be an operator's laptop.
-  const zone = timeZone?.trim() || ('cron' in current && current.zone) || 'UTC';
-  return parseSchedule({ cron, timeZone: zone, every }, owner).spec;
 }

@@ -11,6 +11,7 @@ import { messageOf, quote } from '../util/text.js';
 import { Fleet } from './fleet/fleet.js';
 import { isAlive, type Member } from './fleet/members.js';
 import { type JobStatus, statusOf, unreadableStatus } from './job-status.js';
+import { type Failure, unresolved } from './recent-failures.js';
 import { type HistoryEntry, historyOf, wentWrong } from './record/history.js';
 import { JobRepositories } from './record/job-repositories.js';
 import type { JobRepository } from './record/job-repository.js';
@@ -42,6 +43,18 @@ export interface HistoryOptions {
   since?: Date | string | number;
 }
 
+export interface FailuresOptions extends Pick<HistoryOptions, 'since'> {
+  /** Default 100. */
+  limit?: number;
+}
+
+export interface JobDetails {
+  /** Of a stored schedule. */
+  data?: unknown;
+  /** The last of each tick that still has one, oldest first. */
+  checkpoints: { scheduledAt: Date; attempt: number; state: unknown }[];
+}
+
 export interface InstanceStatus {
   /** Its `instanceId`. */
   instance: string;
@@ -49,6 +62,8 @@ export interface InstanceStatus {
   /** Its `NODE_ENV`. */
   environment?: string;
   bootedAt: Date;
+  /** Its clock minus the store's, in milliseconds, to within a second. Ticks follow the store's. */
+  clockOffset?: number;
   /** The keys of the jobs that it has started, sorted. */
   jobs: string[];
   /** The names of the handlers whose stored schedules it runs, sorted. */
@@ -60,6 +75,10 @@ const GLANCE = 3;
 const historyOptions = options({
   limit: v.optional(wholeNumber(1, MAX_HISTORY)),
   failed: v.optional(v.boolean('true or false'), false),
+  since: v.optional(v.unknown()),
+});
+const failuresOptions = options({
+  limit: v.optional(wholeNumber(1, MAX_HISTORY), 100),
   since: v.optional(v.unknown()),
 });
 const keysOptions = options({
@@ -108,13 +127,55 @@ export class JobQueries {
     return entries.filter((entry) => (!failed || wentWrong(entry)) && endOf(entry) >= from).slice(0, limit);
   }
 
+  async failures(given: FailuresOptions): Promise<Failure[]> {
+    const { limit, since } = validate(failuresOptions, given);
+    const from = since === undefined ? -Infinity : parseSince(since, this.repositories.now());
+    const latest = await mapLimited(await this.repositories.keysWithFailures(), async (key) => ({
+      key,
+      at: await this.repositories.open(key).lastFailureAt(),
+    }));
+    const candidates = latest.filter(({ at }) => at >= from).sort((a, b) => b.at - a.at);
+
+    // The jobs that failed last come first, so the rest need not be read once there are enough that are newer.
+    let found: Failure[] = [];
+    const hasEnough = (at: number) => found.length === limit && endOf(found.at(-1)!) >= at;
+    for (let first = 0; first < candidates.length && !hasEnough(candidates[first].at); first += limit) {
+      const more = await mapLimited(candidates.slice(first, first + limit), ({ key }) =>
+        this.unresolvedOf(key),
+      );
+      found = [...found, ...more.flat().filter((entry) => endOf(entry) >= from)];
+      found = found.sort((a, b) => endOf(b) - endOf(a)).slice(0, limit);
+    }
+    return found;
+  }
+
+  async details(key: string): Promise<JobDetails> {
+    const repository = this.repositories.open(checkKey(key));
+    const [control, { unfinished, succeeded }] = await Promise.all([
+      repository.control.read(),
+      repository.checkpoints.record.read(),
+      repository.read(),
+    ]);
+    if (!repository.record) throw new JobNotFoundError(key);
+    const data = control.stored?.data;
+    return {
+      data: data === undefined ? undefined : JSON.parse(data),
+      checkpoints: [...(succeeded ? [succeeded] : []), ...unfinished].map(({ tick, attempt, state }) => ({
+        scheduledAt: new Date(tick),
+        attempt,
+        state: JSON.parse(state),
+      })),
+    };
+  }
+
   async instances(): Promise<InstanceStatus[]> {
     const members = (await this.fleet.members()).filter(isAlive).sort((a, b) => a.bootedAt - b.bootedAt);
-    return members.map(({ instance, app, environment, bootedAt, jobs, handlers = [] }) => ({
+    return members.map(({ instance, app, environment, bootedAt, clockOffset, jobs, handlers = [] }) => ({
       instance,
       app,
       environment,
       bootedAt: new Date(bootedAt),
+      clockOffset,
       jobs: [...jobs.keys()].filter((key) => !jobs.get(key)!.disabled).sort(),
       handlers: handlers.map(({ name }) => name).sort(),
     }));
@@ -135,6 +196,15 @@ export class JobQueries {
       found.push(...some.filter((_, index) => handlers[index] === handler));
     }
     return found.slice(0, limit);
+  }
+
+  private async unresolvedOf(key: string): Promise<Failure[]> {
+    try {
+      return unresolved(await this.history(key, {})).map((entry) => ({ key, ...entry }));
+    } catch (error) {
+      if (kindOf(error) !== 'bug') throw error;
+      return [];
+    }
   }
 
   private async handlerOf(key: string): Promise<string | undefined> {

@@ -2,6 +2,7 @@ import { instanceOf } from '../locks/lease/owner.js';
 import { declarersOf, isAlive, jitterAmong, type Member } from './fleet/members.js';
 import { MISSED_AFTER } from './policy/decide-ticks.js';
 import { overwrittenSince, scheduleInForce } from './policy/schedule-in-force.js';
+import { standingFailure } from './recent-failures.js';
 import type { HistoryEntry } from './record/history.js';
 import type { JobControl } from './record/job-control.js';
 import {
@@ -48,10 +49,14 @@ export interface JobStatus {
   nextTick?: Date;
   /** A tick is well past due and no instance has dealt with it, or the job is stopped. */
   overdue: boolean;
+  /** The ticks that no instance has dealt with, as when the fleet is down. Set while it is overdue for them. */
+  owed?: { scheduledAt: Date; until: Date };
   /** Its record is ahead of the store's clock, which has stepped back. No tick runs until then, unless it is forgotten. */
   stoppedUntil?: Date;
   /** The newest entry of its history that has ended. */
   last?: HistoryEntry;
+  /** What went wrong last, unless a run has succeeded since. A pause does not hide it. */
+  failure?: HistoryEntry;
   /** When its last success ended. If that is not among the entries read, its tick. */
   lastSuccess?: Date;
   /** Its newest entries, if asked for. */
@@ -89,6 +94,8 @@ export function statusOf(key: string, job: JobSnapshot, members: Member[]): JobS
   const holder = claim && leaseLeft > 0 ? instanceOf(claim.owner) : undefined;
   const lastSuccessfulTick = record.lastSuccess ? new Date(record.lastSuccess.tick) : undefined;
   const isStopped = isAheadOfClock(record, now);
+  const isActive = !record.paused && !disabled;
+  const owesTicks = isActive && !holder && isLate;
   return {
     key,
     handler: control.stored?.handler,
@@ -104,9 +111,13 @@ export function statusOf(key: string, job: JobSnapshot, members: Member[]): JobS
     progress: holder ? record.progress : undefined,
     waiting: (record.due ?? []).map(waitingRun),
     nextTick: nextTick < Infinity && !disabled ? new Date(nextTick) : undefined,
-    overdue: !record.paused && !disabled && (isStopped || (!holder && isLate)),
+    overdue: owesTicks || (isActive && isStopped),
+    owed: owesTicks
+      ? { scheduledAt: new Date(owed), until: new Date(schedule.latest(owed, now)) }
+      : undefined,
     stoppedUntil: isStopped ? new Date(record.tick) : undefined,
     last: history.find(({ outcome }) => outcome !== 'running' && outcome !== 'rescheduled'),
+    failure: standingFailure(history),
     lastSuccess: history.find(({ outcome }) => outcome === 'succeeded')?.endedAt ?? lastSuccessfulTick,
   };
 }

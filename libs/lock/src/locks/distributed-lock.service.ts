@@ -9,7 +9,7 @@ import { quote } from '../util/text.js';
 import { LockProvider } from './acquire/lock-provider.js';
 import { type LockOptions, MAX_LIMIT, parseLockRequest } from './acquire/lock-request.js';
 import { keyOfSlot, slotsOf } from './acquire/slots.js';
-import { instanceOf } from './lease/owner.js';
+import { heldSince, instanceOf } from './lease/owner.js';
 import type { LockEvent } from './lock-event.js';
 import type { LockHandle, LockKey } from './lock-handle.js';
 import { WithLockRunner } from './with-lock-runner.js';
@@ -17,6 +17,8 @@ import { WithLockRunner } from './with-lock-runner.js';
 export interface HeldLock {
   key: string;
   holder: string;
+  /** When it was acquired, to the second. Unset if its holder is version 0.1.0. */
+  since?: Date;
   /** Milliseconds, unless it is renewed. */
   expiresIn: number;
 }
@@ -72,7 +74,7 @@ export class DistributedLockService {
   async list(): Promise<HeldLock[]> {
     const locks = (await this.#store.leases()).flatMap(({ key: slot, owner, expiresIn }) => {
       const key = keyOfSlot(slot);
-      return key === undefined ? [] : { key, holder: instanceOf(owner), expiresIn };
+      return key === undefined ? [] : { key, holder: instanceOf(owner), since: heldSince(owner), expiresIn };
     });
     return locks.sort((a, b) => (a.key < b.key ? -1 : 1));
   }

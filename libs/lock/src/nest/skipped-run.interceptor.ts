@@ -7,6 +7,7 @@ import {
 } from '@nestjs/common';
 import { type Observable, tap } from 'rxjs';
 import type { NotRun, RunOutcome, SkipReason } from '../jobs/run/run-outcome.js';
+import { logRecord } from '../util/log-record.js';
 import { printable, quote } from '../util/text.js';
 
 /** Losing the race is normal. A tick that nobody ran is a warning, and one that needs a person an error. */
@@ -38,8 +39,11 @@ export class SkippedRunInterceptor implements NestInterceptor<RunOutcome, RunOut
   protected log({ status, key, scheduledAt, reason, holder, detail }: NotRun): void {
     const level = status === 'deferred' && reason === 'overlap' ? 'log' : LEVELS[reason];
     const verb = status === 'deferred' ? 'Deferred' : 'Skipped';
-    this.logger[level](
+    logRecord(
+      this.logger,
+      level,
       `${verb} job ${quote(key)} tick ${scheduledAt.toISOString()}: ${reason}, holder ${holder ? quote(holder) : 'none'}${detail ? ` (${printable(detail)})` : ''}`,
+      { job: key, tick: scheduledAt, outcome: reason },
     );
   }
 }

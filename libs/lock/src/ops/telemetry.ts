@@ -12,6 +12,7 @@ import { ExclusiveJobsService } from '../jobs/exclusive-jobs.service.js';
 import type { CronRun } from '../jobs/run/cron-run.js';
 import { isCausedByShutdown } from '../jobs/run/ending.js';
 import { DistributedLockService } from '../locks/distributed-lock.service.js';
+import { ignore } from '../util/clock.js';
 import { messageOf } from '../util/text.js';
 import { reusedIfSlow } from '../util/reused-if-slow.js';
 
@@ -129,28 +130,30 @@ export class TelemetryModule implements OnModuleInit, OnApplicationShutdown {
     });
     const gauges = [up, offset, overdue, nextTick, lastSuccess];
 
+    const labelsSeen = new Set<string>();
     const listJobs = reusedIfSlow(() => this.jobs.list());
     const observe: Parameters<Meter['addBatchObservableCallback']>[0] = async (result) => {
       const { state, clockOffset } = this.locks.status();
       result.observe(up, Number(state === 'up'));
       result.observe(offset, clockOffset / 1000);
-      const overdueInGroups = new Map<string, number>();
-      for (const job of await listJobs().catch(() => [])) {
+      const jobs = await listJobs().catch(ignore);
+      if (!jobs) return;
+      // The SDK goes on reporting a label's last value, so that of a job that is gone must become 0.
+      const overdueByLabel = new Map([...labelsSeen].map((name) => [name, 0]));
+      for (const job of jobs) {
         const label = this.label(job);
         const name = label['job.key'];
-        if (name !== job.key) {
-          overdueInGroups.set(name, (overdueInGroups.get(name) ?? 0) + Number(job.overdue));
-          continue;
-        }
+        labelsSeen.add(name);
+        overdueByLabel.set(name, (overdueByLabel.get(name) ?? 0) + Number(job.overdue));
+        if (name !== job.key) continue;
         const succeeded =
           job.lastSuccess ??
           (await this.jobs.history(job.key).catch(() => [])).find(({ outcome }) => outcome === 'succeeded')
             ?.endedAt;
-        result.observe(overdue, Number(job.overdue), label);
         if (job.nextTick) result.observe(nextTick, Number(job.nextTick) / 1000, label);
         if (succeeded) result.observe(lastSuccess, Number(succeeded) / 1000, label);
       }
-      for (const [name, count] of overdueInGroups) result.observe(overdue, count, { 'job.key': name });
+      for (const [name, count] of overdueByLabel) result.observe(overdue, count, { 'job.key': name });
     };
     meter.addBatchObservableCallback(observe, gauges);
     this.listening.add(() => meter.removeBatchObservableCallback(observe, gauges));

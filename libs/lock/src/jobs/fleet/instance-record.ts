@@ -15,6 +15,8 @@ export const instanceRecord = v.object({
   app: v.string(),
   environment: v.optional(v.string()),
   bootedAt: v.number(),
+  /** Its wall clock minus the store's. */
+  clockOffset: v.optional(v.number()),
   handlers: v.optional(v.array(handler)),
   /** The number of the log entry that lists all its jobs. */
   first: v.number(),

@@ -11,6 +11,7 @@ export interface Member {
   app: string;
   environment?: string;
   bootedAt: number;
+  clockOffset?: number;
   /** What is left of its lease. At 0 it counts as dead. */
   expiresIn: number;
   jobs: ReadonlyMap<string, Declaration>;

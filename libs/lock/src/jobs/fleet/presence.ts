@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { LOCK_SETTINGS, type Settings } from '../../config/settings.js';
 import { contended } from '../../stores/client/failure.js';
 import { StoreClient } from '../../stores/client/store-client.js';
+import { CLOCK_STEP } from '../../stores/client/store-clock.js';
 import { CHANGE_FEED_KEY, type RecordRenewal } from '../../stores/lock-store.js';
 import { detached } from '../../util/async-context.js';
 import { ignore } from '../../util/clock.js';
@@ -43,6 +44,7 @@ export class Presence {
   /** The store's count of resets when all was last written. Unset while the store may lack any of it. */
   private wholeAt?: number;
   private renewAt = 0;
+  private writtenClockOffset = 0;
   /** It has stopped running a job, or its handlers have changed, and the others have not been told. */
   private hasNews = false;
 
@@ -60,7 +62,7 @@ export class Presence {
     store.addDemand({ isBusy: () => this.isPresent && !this.isWhole });
     store.renewWithHeartbeat({ due: () => this.dueRenewal(), done: () => this.noteRenewal() });
     store.on('ready', (affects) => {
-      const hasWork = this.isPresent && (!this.isWhole || this.dueRenewal());
+      const hasWork = this.isPresent && (!this.isWhole || this.hasClockMoved || this.dueRenewal());
       if (hasWork && affects(CHANGE_FEED_KEY)) void this.tryFlush();
     });
     store.on('reset', (_affects, restoration) => void restoration.add([this], () => this.flush()));
@@ -113,6 +115,14 @@ export class Presence {
     return this.jobs.hasChanges || this.hasHandlerChanges;
   }
 
+  private get clockOffset(): number {
+    return Math.round(this.settings.clock.wall() - this.store.timeOf(CHANGE_FEED_KEY).now());
+  }
+
+  private get hasClockMoved(): boolean {
+    return Math.abs(this.clockOffset - this.writtenClockOffset) > CLOCK_STEP;
+  }
+
   private get isWhole(): boolean {
     return this.wholeAt === this.store.resets;
   }
@@ -146,7 +156,7 @@ export class Presence {
 
   /** False if the record is not as this instance left it, as when another took it for dead. */
   private async writeChanges(): Promise<boolean> {
-    if (this.hasChanges) return this.writeEntry('changes');
+    if (this.hasChanges || this.hasClockMoved) return this.writeEntry('changes');
     const renewal = this.dueRenewal();
     if (!renewal) return true;
     this.noteRenewal();
@@ -167,15 +177,17 @@ export class Presence {
     const { id, jobs, handlers } = this;
     this.hasHandlerChanges = false;
     const { instanceId: instance, appName: app, environment, clock } = this.settings;
-    const clockOffset = this.store.timeOf(CHANGE_FEED_KEY).now() - clock.monotonic();
-    const entry = jobs.takeEntry(wanted, clockOffset);
-    const bootedAt = Math.floor(this.bootedAt + clockOffset);
+    const toStoreTime = this.store.timeOf(CHANGE_FEED_KEY).now() - clock.monotonic();
+    const entry = jobs.takeEntry(wanted, toStoreTime);
+    const bootedAt = Math.floor(this.bootedAt + toStoreTime);
+    this.writtenClockOffset = this.clockOffset;
     const record: InstanceRecord = {
       id,
       instance,
       app,
       environment,
       bootedAt,
+      clockOffset: this.writtenClockOffset,
       handlers,
       first: jobs.first,
       last: jobs.last,

@@ -8,7 +8,7 @@ import { MAX_PENDING, RecordUpdate } from './record-update.js';
 export type Command =
   | { type: 'pause' | 'resume' | 'trigger' | 'forget' }
   /** `by` is the id of the instance that asks. */
-  | { type: 'cancel'; by: string }
+  | { type: 'cancel'; by: string; waitingOnly?: boolean }
   /** `lastAttempt` is the highest that the history has of this tick: 0 if it was skipped, unset if it is not there. */
   | { type: 'rerun'; tick: number; lastAttempt?: number };
 
@@ -56,8 +56,13 @@ function resume({ record, now }: CommandTarget): RecordUpdate {
 
 function rerun({ tick, lastAttempt }: { tick: number; lastAttempt?: number }, target: CommandTarget) {
   const { key, record } = target;
-  const isPastTick =
-    tick > NO_TICK && tick <= record.tick && scheduleOf(record.schedule).next(tick - 1) === tick;
+  const isTick = tick > NO_TICK && scheduleOf(record.schedule).next(tick - 1) === tick;
+  const isPastTick = isTick && tick <= record.tick;
+  if (lastAttempt === undefined && isTick && !isPastTick && tick <= target.now) {
+    throw new LockConfigError(
+      `Tick ${quote(new Date(tick))} of job ${quote(key)} is still owed. Start an instance: it runs the tick or reports it as missed, and then it can be run again`,
+    );
+  }
   if (lastAttempt === undefined && !isPastTick) {
     throw new LockConfigError(`${quote(new Date(tick))} is not a past tick of job ${quote(key)}`);
   }
@@ -83,10 +88,13 @@ function runAsSoonAsFree(run: PendingRun, { key, record }: CommandTarget): Recor
 }
 
 /** The claim stays open: its holder ends it when the body has ended. */
-function cancel({ by }: { by: string }, { record, now }: CommandTarget): RecordUpdate | 'unchanged' {
+function cancel(
+  { by, waitingOnly }: { by: string; waitingOnly?: boolean },
+  { record, now }: CommandTarget,
+): RecordUpdate | 'unchanged' {
   const update = new RecordUpdate(record);
   const running = openClaim(record);
-  const hasRunToStop = running && !running.cancelled && !running.lockOnly;
+  const hasRunToStop = running && !running.cancelled && !running.lockOnly && !waitingOnly;
   const unwritten = unwrittenTick(record, now);
   if (unwritten) {
     update.set({ tick: unwritten, due: [...update.pending, { tick: unwritten, attempt: 1, at: 0 }] });

@@ -6,6 +6,8 @@ import { deleteRecord } from './side-record.js';
 /** The record is there only for its log. */
 const BODY = '{}';
 
+export const failuresKey = (job: string): string => `failures:${job}`;
+
 /** A second copy of the history entries that went wrong, where successes cannot push them out. */
 export class FailureLog {
   readonly key: string;
@@ -18,7 +20,7 @@ export class FailureLog {
     private readonly store: StoreClient,
     private readonly keep: number,
   ) {
-    this.key = `failures:${job}`;
+    this.key = failuresKey(job);
   }
 
   /** Never rejects: the entries are in the history already, and what cannot be copied now goes with the next. */

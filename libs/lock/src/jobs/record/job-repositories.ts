@@ -1,7 +1,9 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { LOCK_SETTINGS, type Settings } from '../../config/settings.js';
 import { StoreClient } from '../../stores/client/store-client.js';
+import { CHANGE_FEED_KEY } from '../../stores/lock-store.js';
 import { ChangeFeed } from './change-feed.js';
+import { failuresKey } from './failure-log.js';
 import { ForgottenJobs } from './forgotten-jobs.js';
 import { CONTROL } from './job-control.js';
 import { recordKey } from './job-record.js';
@@ -34,6 +36,16 @@ export class JobRepositories {
   /** The jobs that have a control record, which every stored schedule has. */
   keysWithControl(): Promise<string[]> {
     return this.jobsWith(`${CONTROL}:`);
+  }
+
+  /** The jobs with which anything has ever gone wrong. */
+  keysWithFailures(): Promise<string[]> {
+    return this.jobsWith(failuresKey(''));
+  }
+
+  /** On the store's clock. */
+  now(): number {
+    return this.store.timeOf(CHANGE_FEED_KEY).now();
   }
 
   private async jobsWith(kind: string): Promise<string[]> {

@@ -113,6 +113,13 @@ export class JobRepository {
     return [...texts].flatMap((text) => decodeLogEntry(text) ?? []);
   }
 
+  /** When the last thing that went wrong with the job ended. */
+  async lastFailureAt(): Promise<number> {
+    const texts = await this.store.log({ key: this.failures.key, limit: 1 });
+    const entries = texts.flatMap((text) => decodeLogEntry(text) ?? []);
+    return Math.max(...entries.map((entry) => ('until' in entry ? entry.until : entry.endedAt)));
+  }
+
   /** What a new record starts from. */
   async readForgotten(): Promise<Forgotten> {
     const { token, tick } = await this.shared.forgotten.read();

@@ -1,7 +1,8 @@
 import { Injectable, Logger } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { EventChannel } from '../../util/event-channel.js';
-import { loggable, messageOf, printable, quote } from '../../util/text.js';
+import { logRecord } from '../../util/log-record.js';
+import { messageOf, printable, quote } from '../../util/text.js';
 import { diedHolding } from '../record/history.js';
 import type { LogEntry, ScheduleChange } from '../record/job-record.js';
 import { type Schedule, scheduleOf } from '../schedule/schedule.js';
@@ -30,11 +31,13 @@ export class JobEvents {
     const { key, scheduledAt, attempt, instance, status } = ran;
     if (status !== 'succeeded') {
       const line = `Job ${quote(key)} tick ${scheduledAt.toISOString()} attempt ${attempt} on ${quote(instance)}: ${status}`;
-      if (status === 'handed-over') this.logger.log(line);
-      else if (status === 'cancelled') this.logger.warn(line);
-      else this.logger.error(status === 'failed' ? line : `${line}; its effect is unknown`);
+      const fields = { job: key, tick: scheduledAt, attempt, instance, outcome: status };
+      if (status === 'handed-over') logRecord(this.logger, 'log', line, fields);
+      else if (status === 'cancelled') logRecord(this.logger, 'warn', line, fields);
+      else if (status === 'failed') {
+        logRecord(this.logger, 'error', line, { ...fields, thrown: { error: ran.error } });
+      } else logRecord(this.logger, 'error', `${line}; its effect is unknown`, fields);
     }
-    if (status === 'failed') this.logError(ran.error);
     this.emit(ran);
   }
 
@@ -48,19 +51,27 @@ export class JobEvents {
     if (!('until' in entry)) return this.ended(outcomeOf(key, entry));
     const [scheduledAt, until] = [new Date(entry.tick), new Date(entry.until)];
     const [from, to] = [scheduledAt.toISOString(), until.toISOString()];
+    const fields = { job: key, tick: scheduledAt, outcome: entry.outcome };
     if (entry.outcome === 'overlap') {
-      this.logger.warn(`Job ${quote(key)} dropped queued tick ${from}: a later tick took its place`);
+      logRecord(
+        this.logger,
+        'warn',
+        `Job ${quote(key)} dropped queued tick ${from}: a later tick took its place`,
+        fields,
+      );
       return this.emit({ status: 'skipped', reason: 'overlap', key, scheduledAt });
     }
     const ticks = from === to ? `tick ${from}` : `ticks ${from} to ${to}`;
     const cause = entry.deadHolder ? diedHolding(entry.deadHolder) : 'no instance could run it in time';
-    this.logger.warn(`Job ${quote(key)} missed ${ticks}: ${cause}`);
+    logRecord(this.logger, 'warn', `Job ${quote(key)} missed ${ticks}: ${cause}`, fields);
     this.emit({ status: 'missed', key, scheduledAt, until });
   }
 
   /** A record that cannot be read, or a bug. */
   cannotRun(key: string, error: unknown): void {
-    this.logger.error(`Job ${quote(key)} cannot run: ${printable(messageOf(error))}`);
+    logRecord(this.logger, 'error', `Job ${quote(key)} cannot run: ${printable(messageOf(error))}`, {
+      job: key,
+    });
   }
 
   /** At a shutdown that could not reach the store. */
@@ -115,14 +126,5 @@ export class JobEvents {
       this.logger.warn(`${line}: tick ${new Date(dropped).toISOString()} will not run, and ${instead}`);
     }
     this.emit({ status: 'rescheduled', key, scheduledAt: new Date(tick), schedule: to });
-  }
-
-  /** The object itself where possible, as @nestjs/schedule logs it. Any of its fields may throw when it is read. */
-  private logError(error: unknown): void {
-    try {
-      this.logger.error(loggable(error));
-    } catch {
-      this.logger.error(printable(messageOf(error)));
-    }
   }
 }

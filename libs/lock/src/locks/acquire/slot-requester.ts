@@ -7,7 +7,7 @@ import { ignore, sleep } from '../../util/clock.js';
 import { LockLeaseBackend, NO_BACKEND } from '../lease/lease-backend.js';
 import type { LeaseManager } from '../lease/lease-manager.js';
 import type { Grant, Lease, LeaseTerms } from '../lease/lease.js';
-import { newOwner } from '../lease/owner.js';
+import { newLockOwner } from '../lease/owner.js';
 import { tooLateError } from '../lease/ttl.js';
 
 const MAX_HELD = 200_000;
@@ -43,7 +43,8 @@ export class SlotRequester {
     // Trust counts from the request, so the wait for the first heartbeat must come before it.
     if (!this.store.started) return this.store.start().then(() => this.request(slot, terms, waiter));
 
-    const request = { key: slot, owner: newOwner(instanceId), ttl: terms.ttl, waiter };
+    const owner = newLockOwner(instanceId, this.store.timeOf(slot).now());
+    const request = { key: slot, owner, ttl: terms.ttl, waiter };
     const askedAt = clock.monotonic();
     const { resets } = this.store;
     return this.store.acquire(request).then((answer) => {

@@ -1,39 +1,40 @@
 #!/usr/bin/env node
 import { createInterface } from 'node:readline/promises';
-import { parseArgs } from 'node:util';
 import { resolveSettings } from '../../config/settings.js';
 import { LockConfigError } from '../../errors.js';
 import { ExclusiveJobsService } from '../../jobs/exclusive-jobs.service.js';
 import { DistributedLockService } from '../../locks/distributed-lock.service.js';
 import { openApp } from '../../nest/open-app.js';
-import { messageOf, quote } from '../../util/text.js';
-import { commands } from './commands.js';
+import { messageOf, printable, quote } from '../../util/text.js';
+import type { Command } from './command.js';
+import { dashboardCommand } from './dashboard-command.js';
+import { COMMON_FLAGS, FLAGS, type Flags, parseCommandLine } from './flags.js';
 import { schemaOf } from './schema.js';
+import { showCommands } from './show-commands.js';
+import { steerCommands } from './steer-commands.js';
+import { storeCommands } from './store-commands.js';
 
-const line = (usage: string, summary: string) => `  ${usage.padEnd(18)}${summary}`;
-const HELP = `Usage: LOCK_URL=... exclusive-cron <command> [options]
+const commands: Record<string, Command> = {
+  ...showCommands,
+  ...steerCommands,
+  ...storeCommands,
+  dashboard: dashboardCommand,
+};
 
-${Object.entries(commands)
-  .map(([name, { argument, summary }]) => line(argument ? `${name} <${argument}>` : name, summary))
-  .join('\n')}
-${line('schema [database]', "Print the store's and commitOnce's tables, for postgres, mysql or mongodb")}
-
-${line('--json', 'Print JSON')}
-${line('--yes, -y', 'Do not ask')}
-${line('--limit <n>', 'History entries to show (20)')}
-${line('--prefix <text>', 'In place of LOCK_PREFIX')}
-
-Exit codes: 0 fine; 1 something needs attention, or was not done; 2 wrong usage or settings; 3 store unavailable.`;
+const line = (usage: string[], summary: string) => `  ${usage.join(' ').padEnd(22)}${summary}`;
+const HELP = [
+  'Usage: LOCK_URL=... exclusive-cron <command> [options]\n',
+  ...Object.entries(commands).map(([name, command]) =>
+    line([name, ...(command.arguments ?? [])], command.summary),
+  ),
+  line(['schema [database]'], "Print the store's and commitOnce's tables, for postgres, mysql or mongodb\n"),
+  ...Object.entries(FLAGS).map(([name, flag]) =>
+    line([`--${name}`, 'value' in flag ? `<${flag.value}>` : ''], flag.summary),
+  ),
+  '\nExit codes: 0 fine; 1 something needs attention, or was not done; 2 wrong usage or settings; 3 store unavailable.',
+].join('\n');
 
 const EXIT_CODES: Record<string, number> = { LOCK_CONFIG: 2, LOCK_STORE_UNAVAILABLE: 3 };
-const flag = { type: 'boolean', default: false } as const;
-const options = {
-  json: flag,
-  yes: { ...flag, short: 'y' },
-  help: { ...flag, short: 'h' },
-  limit: { type: 'string', default: '20' },
-  prefix: { type: 'string' },
-} as const;
 
 async function ask(question: string): Promise<boolean> {
   if (!process.stdin.isTTY) {
@@ -45,45 +46,61 @@ async function ask(question: string): Promise<boolean> {
   return /^y(es)?$/i.test(answer.trim());
 }
 
+function commandOf(name: string, given: string[], flags: Flags): Command {
+  if (!Object.hasOwn(commands, name)) {
+    throw new LockConfigError(`There is no command ${quote(name)}: see --help`);
+  }
+  const command = commands[name];
+  const { arguments: expected = [], flags: allowed = [] } = command;
+  if (given.length > expected.length || given.length < expected.filter((one) => one.startsWith('<')).length) {
+    throw new LockConfigError(`${name} takes ${expected.join(' ') || 'no argument'}: see --help`);
+  }
+  const stray = Object.keys(flags).find((flag) => ![...COMMON_FLAGS, ...allowed].includes(flag));
+  if (stray) throw new LockConfigError(`${name} does not take --${stray}: see --help`);
+  return command;
+}
+
+function loadEnvFile(path: string): void {
+  try {
+    process.loadEnvFile(path);
+  } catch (error) {
+    throw new LockConfigError(`--env-file cannot be read: ${messageOf(error)}`);
+  }
+}
+
 async function main(): Promise<number> {
-  const { values, positionals } = parseArgs({ options, allowPositionals: true });
+  const { values, positionals } = parseCommandLine();
   const [name, ...rest] = positionals;
   if (values.help || !name || name === 'help') {
     console.log(HELP);
     return name || values.help ? 0 : 2;
   }
+  if (values['env-file'] !== undefined) loadEnvFile(values['env-file']);
   if (name === 'schema') {
     const { store, commitOnce } = schemaOf(...rest);
     console.log(values.json ? JSON.stringify({ store, commitOnce }) : `${store}\n${commitOnce}`);
     return 0;
   }
 
-  if (!Object.hasOwn(commands, name)) {
-    throw new LockConfigError(`There is no command ${quote(name)}: see --help`);
-  }
-  const command = commands[name];
-  if (rest.length !== (command.argument ? 1 : 0)) {
-    throw new LockConfigError(
-      `${name} takes ${command.argument ? `one ${command.argument}` : 'no argument'}: see --help`,
-    );
-  }
-  const { prefix, target } = resolveSettings({ prefix: values.prefix });
-  if (target?.kind === 'memory') {
+  const command = commandOf(name, rest, values);
+  const settings = resolveSettings({ prefix: values.prefix });
+  if (settings.target?.kind === 'memory') {
     throw new LockConfigError(
       "Set LOCK_URL to the app's store: memory: cannot be reached from outside its process",
     );
   }
 
-  const app = await openApp({ prefix }, { unlisted: true });
+  const app = await openApp({ prefix: settings.prefix }, { unlisted: true });
   try {
     const context = {
       jobs: app.get(ExclusiveJobsService),
       locks: app.get(DistributedLockService),
-      prefix,
-      limit: values.limit,
+      settings,
+      flags: values,
+      note: (text: string) => console.error(printable(text)),
       confirm: values.yes ? async () => true : ask,
     };
-    const { json, text, problem } = await command.run(context, rest[0]);
+    const { json, text, problem } = await command.run(context, ...rest);
     console.log(values.json ? JSON.stringify(json, null, 2) : text);
     return context.locks.status().error ? 3 : Number(problem === true);
   } finally {

@@ -6,11 +6,14 @@ import {
   type ModuleMetadata,
   type Type,
   UseGuards,
+  VERSION_NEUTRAL,
 } from '@nestjs/common';
+import { LOCK_SETTINGS, type Settings } from '../../config/settings.js';
 import { LockConfigError } from '../../errors.js';
+import { ExclusiveJobsService } from '../../jobs/exclusive-jobs.service.js';
+import { DistributedLockService } from '../../locks/distributed-lock.service.js';
+import { DashboardApi } from './dashboard-api.js';
 import { DashboardController } from './dashboard.controller.js';
-import { DASHBOARD_TOKEN } from './dashboard.guard.js';
-import { Overview } from './overview.js';
 
 const MIN_TOKEN_LENGTH = 16;
 
@@ -21,11 +24,19 @@ export interface DashboardOptions extends Pick<ModuleMetadata, 'imports'> {
   guard?: Type<CanActivate> | CanActivate;
   /** A secret of at least 16 characters, which the page asks for. */
   token?: string;
+  /** Shows, but changes nothing, and hides checkpoints and `data`. */
+  readOnly?: boolean;
 }
 
 @Module({})
 export class DashboardModule {
-  static forRoot({ path = 'cron', guard, token: given, imports }: DashboardOptions = {}): DynamicModule {
+  static forRoot({
+    path = 'cron',
+    guard,
+    token: given,
+    readOnly = false,
+    imports,
+  }: DashboardOptions = {}): DynamicModule {
     const token = given?.trim();
     if (!guard && !token) {
       throw new LockConfigError('DashboardModule needs a guard or a token: it can pause and trigger jobs');
@@ -36,7 +47,8 @@ export class DashboardModule {
       );
     }
 
-    @Controller(path)
+    // A browser cannot ask for a version of a page.
+    @Controller({ path, version: VERSION_NEUTRAL })
     @UseGuards(...(guard ? [guard] : []))
     class MountedDashboardController extends DashboardController {}
 
@@ -44,7 +56,14 @@ export class DashboardModule {
       module: DashboardModule,
       imports,
       controllers: [MountedDashboardController],
-      providers: [Overview, { provide: DASHBOARD_TOKEN, useValue: token ?? '' }],
+      providers: [
+        {
+          provide: DashboardApi,
+          inject: [ExclusiveJobsService, DistributedLockService, LOCK_SETTINGS],
+          useFactory: (jobs: ExclusiveJobsService, locks: DistributedLockService, settings: Settings) =>
+            new DashboardApi({ jobs, locks, settings }, { token, readOnly }),
+        },
+      ],
     };
   }
 }
