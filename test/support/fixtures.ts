@@ -36,7 +36,7 @@ export async function boot(options, { imports = [ScheduleModule.forRoot()], ...m
   const logger = Object.fromEntries(
     ['log', 'warn', 'error'].map((level) => [
       level,
-      (message) => logs.push({ level, message: String(message) }),
+      (message) => logs.push({ level, message: String(message), err: message?.err }),
     ]),
   );
   @Module({ imports: [...imports, ...(options ? [LockModule.forRoot(options)] : [])], ...metadata })

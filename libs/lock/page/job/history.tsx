@@ -1,6 +1,6 @@
-import { durationText } from '../../src/ops/time-text.js';
+import { durationText, lastTickOf } from '../../src/ops/time-text.js';
 import { Actions, runAgain } from '../parts/actions.js';
-import { Badge, Choice, Section, Tick, Time } from '../parts/basics.js';
+import { Badge, Select, Section, Tick, Time } from '../parts/basics.js';
 import { Table } from '../parts/table.js';
 import type { JobPageData } from '../types.js';
 import { durationOf } from './durations.js';
@@ -25,13 +25,13 @@ interface Props {
 export function History({ data: { job, entries }, filters, onFilter }: Props) {
   const tools = (
     <>
-      <Choice
+      <Select
         label="Show"
         value={filters.failed}
         options={OUTCOMES}
         onChange={(failed) => onFilter({ ...filters, failed })}
       />
-      <Choice
+      <Select
         label="From"
         value={filters.since}
         options={PERIODS}
@@ -57,9 +57,9 @@ export function History({ data: { job, entries }, filters, onFilter }: Props) {
             attempt && `${attempt} on ${instance}${manual ? ', by hand' : ''}${guarded ? '' : ', unguarded'}`,
           Started: ({ startedAt }) => startedAt && <Time at={startedAt} />,
           Took: (entry) => entry.startedAt && entry.endedAt && durationText(durationOf(entry)!),
-          Actions: ({ outcome, scheduledAt, until }) =>
-            !NO_RERUN.includes(outcome) && (
-              <Actions jobKey={job.key} choices={[runAgain(job, until ?? scheduledAt)]} />
+          Actions: (entry) =>
+            !NO_RERUN.includes(entry.outcome) && (
+              <Actions jobKey={job.key} choices={[runAgain(job, lastTickOf(entry))]} />
             ),
         }}
       />

@@ -1,7 +1,7 @@
 import { useEffect, useState } from 'preact/hooks';
 import { type Answer, type Query, read } from '../api.js';
 import { Actions } from '../parts/actions.js';
-import { Choice, Field, Section } from '../parts/basics.js';
+import { Select, Field, Section } from '../parts/basics.js';
 import type { Job, Preview } from '../types.js';
 import { TickList } from './summary.js';
 
@@ -35,7 +35,7 @@ export function Reschedule({ job }: { job: Job }) {
   return (
     <Section id="reschedule" title="Change the schedule">
       <div class="tools">
-        <Choice
+        <Select
           label="Kind"
           value={kind}
           options={{ cron: 'cron expression', every: 'interval' }}

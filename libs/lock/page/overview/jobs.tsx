@@ -1,3 +1,4 @@
+import { lastTickOf } from '../../src/ops/time-text.js';
 import { Actions, choicesFor } from '../parts/actions.js';
 import { Badge, Field, JobLink, Section, Tick } from '../parts/basics.js';
 import { JobState } from '../parts/job-state.js';
@@ -18,7 +19,7 @@ function LastOutcome({ job }: { job: Job }) {
       <span>
         <Badge word={last.outcome} /> {last.instance && `on ${last.instance}`}
       </span>
-      <Tick at={last.until ?? last.scheduledAt} zone={job.zone} />
+      <Tick at={lastTickOf(last)} zone={job.zone} />
     </span>
   );
 }

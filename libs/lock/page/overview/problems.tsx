@@ -1,4 +1,4 @@
-import { durationText } from '../../src/ops/time-text.js';
+import { durationText, lastTickOf } from '../../src/ops/time-text.js';
 import { Actions, runAgain } from '../parts/actions.js';
 import { Badge, JobLink, Section, Tick } from '../parts/basics.js';
 import { HeldNote } from '../parts/table.js';
@@ -13,8 +13,8 @@ type Problem = { job: Job; entry?: Entry; earlier: number };
 
 function problemsIn({ noteworthy, failures }: Overview): Problem[] {
   const problems = noteworthy.map((job) => {
-    const ofJob = failures.filter(({ key }) => key === job.key);
-    return { job, entry: job.failure ?? ofJob.at(0), earlier: Math.max(0, ofJob.length - 1) };
+    const failure = failures.find(({ key }) => key === job.key);
+    return { job, entry: failure ?? job.failure, earlier: failure?.earlier ?? 0 };
   });
   return problems.filter(({ job, entry }) => job.problem ?? entry);
 }
@@ -26,7 +26,7 @@ export function Problems({ overview }: { overview: Overview }) {
     problemsIn(overview),
     ({ job }) => job.key,
   );
-  const unlisted = (survey?.troubled ?? 0) - items.filter(({ job }) => job.problem ?? job.failure).length;
+  const unlisted = (survey?.troubled ?? 0) - items.length;
   const checked = survey && survey.age > RECENT && (
     <small>All jobs were checked {durationText(survey.age)} ago.</small>
   );
@@ -56,7 +56,10 @@ export function Problems({ overview }: { overview: Overview }) {
         ))}
       </ul>
       {unlisted > 0 && (
-        <p>Up to {unlisted.toLocaleString()} more jobs need attention. They come first in the list below.</p>
+        <p>
+          {unlisted.toLocaleString()} more jobs need attention. <code>exclusive-cron history --failed</code>{' '}
+          and the list below have them.
+        </p>
       )}
       {hasNews && <HeldNote />}
     </Section>
@@ -81,17 +84,14 @@ function ProblemItem({ job, entry, earlier }: Problem) {
             <span class="soft">
               {entry.instance && `on ${entry.instance}`}
               {earlier > 0 && ` (and ${earlier} more)`}
-              {!job.failure && '; later ticks succeeded'}
+              {!job.failure && '; a run has succeeded since'}
             </span>
           </span>
         )}
         {entry?.error && <pre>{entry.error}</pre>}
       </div>
       {entry && (
-        <Actions
-          jobKey={job.key}
-          choices={[{ ...runAgain(job, entry.until ?? entry.scheduledAt), isPrimary: true }]}
-        />
+        <Actions jobKey={job.key} choices={[{ ...runAgain(job, lastTickOf(entry)), isPrimary: true }]} />
       )}
     </li>
   );

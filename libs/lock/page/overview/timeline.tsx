@@ -1,7 +1,7 @@
 import { useContext, useState } from 'preact/hooks';
 import { durationText, timeText } from '../../src/ops/time-text.js';
 import { PageContext } from '../context.js';
-import { addressOf, Badge, Choice, Section, Time } from '../parts/basics.js';
+import { addressOf, Badge, Select, Section, Time } from '../parts/basics.js';
 import type { Entry, Job } from '../types.js';
 
 const WINDOWS = {
@@ -54,8 +54,8 @@ export function Timeline({ jobs }: { jobs: Job[] }) {
 
   const tools = (
     <>
-      <Choice label="By" value={by} options={{ job: 'job', instance: 'instance' }} onChange={setBy} />
-      <Choice label="Last" value={length} options={WINDOWS} onChange={setLength} />
+      <Select label="By" value={by} options={{ job: 'job', instance: 'instance' }} onChange={setBy} />
+      <Select label="Last" value={length} options={WINDOWS} onChange={setLength} />
     </>
   );
   return (

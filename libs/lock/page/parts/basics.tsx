@@ -62,7 +62,7 @@ export function Section(props: {
   );
 }
 
-export function Choice(props: {
+export function Select(props: {
   label: string;
   value: string;
   options: Record<string, string>;

@@ -47,7 +47,8 @@ export class JobCommands {
       throw new LockConfigError(`${quote(scheduledAt)} is not a past tick: it is not a date`);
     }
     const entries = (await this.queries.history(key, {})).filter(
-      (entry) => Number(entry.scheduledAt) === tick && entry.outcome !== 'rescheduled',
+      (entry) =>
+        [entry.scheduledAt, entry.until].map(Number).includes(tick) && entry.outcome !== 'rescheduled',
     );
     const attempts = entries.map(({ attempt = 0 }) => attempt);
     const lastAttempt = attempts.length > 0 ? Math.max(...attempts) : undefined;

@@ -11,9 +11,10 @@ import { messageOf, quote } from '../util/text.js';
 import { Fleet } from './fleet/fleet.js';
 import { isAlive, type Member } from './fleet/members.js';
 import { type JobStatus, statusOf, unreadableStatus } from './job-status.js';
-import { type Failure, unresolved } from './recent-failures.js';
+import { type Failure, isNeutral, unresolved } from './recent-failures.js';
 import { type HistoryEntry, historyOf, wentWrong } from './record/history.js';
 import { JobRepositories } from './record/job-repositories.js';
+import { scheduleOf } from './schedule/schedule.js';
 import type { JobRepository } from './record/job-repository.js';
 
 export interface KeysOptions {
@@ -44,6 +45,8 @@ export interface HistoryOptions {
 }
 
 export interface FailuresOptions extends Pick<HistoryOptions, 'since'> {
+  /** Only this job's. */
+  key?: string;
   /** Default 100. */
   limit?: number;
 }
@@ -78,6 +81,7 @@ const historyOptions = options({
   since: v.optional(v.unknown()),
 });
 const failuresOptions = options({
+  key: v.optional(v.string('a job key')),
   limit: v.optional(wholeNumber(1, MAX_HISTORY), 100),
   since: v.optional(v.unknown()),
 });
@@ -128,20 +132,27 @@ export class JobQueries {
   }
 
   async failures(given: FailuresOptions): Promise<Failure[]> {
-    const { limit, since } = validate(failuresOptions, given);
+    const { key: only, limit, since } = validate(failuresOptions, given);
     const from = since === undefined ? -Infinity : parseSince(since, this.repositories.now());
-    const latest = await mapLimited(await this.repositories.keysWithFailures(), async (key) => ({
-      key,
-      at: await this.repositories.open(key).lastFailureAt(),
-    }));
-    const candidates = latest.filter(({ at }) => at >= from).sort((a, b) => b.at - a.at);
+    const [keys, withLog] =
+      only === undefined
+        ? await Promise.all([this.repositories.keys(), this.repositories.keysWithFailures()])
+        : [[checkKey(only)], [only]];
+    const hasLog = new Set(withLog);
+    const latest = await mapLimited(keys, async (key) => {
+      const at = this.repositories.open(key).lastFailureAt({ hasFailureLog: hasLog.has(key) });
+      return { key, at: await unlessUnreadable(at, -Infinity) };
+    });
+    const candidates = latest
+      .filter(({ at }) => at > -Infinity && at >= from)
+      .sort((a, b) => (a.at > b.at ? -1 : 1));
 
     // The jobs that failed last come first, so the rest need not be read once there are enough that are newer.
     let found: Failure[] = [];
     const hasEnough = (at: number) => found.length === limit && endOf(found.at(-1)!) >= at;
     for (let first = 0; first < candidates.length && !hasEnough(candidates[first].at); first += limit) {
       const more = await mapLimited(candidates.slice(first, first + limit), ({ key }) =>
-        this.unresolvedOf(key),
+        unlessUnreadable(this.unresolvedOf(key), []),
       );
       found = [...found, ...more.flat().filter((entry) => endOf(entry) >= from)];
       found = found.sort((a, b) => endOf(b) - endOf(a)).slice(0, limit);
@@ -199,21 +210,14 @@ export class JobQueries {
   }
 
   private async unresolvedOf(key: string): Promise<Failure[]> {
-    try {
-      return unresolved(await this.history(key, {})).map((entry) => ({ key, ...entry }));
-    } catch (error) {
-      if (kindOf(error) !== 'bug') throw error;
-      return [];
-    }
+    const repository = this.repositories.open(key);
+    const history = await readHistory(repository, MAX_HISTORY, { withFailures: true });
+    if (!history) return [];
+    return unresolved(history, scheduleOf(repository.record!.schedule)).map((entry) => ({ key, ...entry }));
   }
 
   private async handlerOf(key: string): Promise<string | undefined> {
-    try {
-      return (await this.repositories.open(key).control.read()).stored?.handler;
-    } catch (error) {
-      if (kindOf(error) !== 'bug') throw error;
-      return undefined;
-    }
+    return (await unlessUnreadable(this.repositories.open(key).control.read(), undefined))?.stored?.handler;
   }
 
   /** A record that cannot be read must not hide the other jobs. */
@@ -227,7 +231,7 @@ export class JobQueries {
     const repository = this.repositories.open(key);
     try {
       const [history, control] = await Promise.all([
-        readHistory(repository, Math.max(historyLength, GLANCE)),
+        readTellingHistory(repository, Math.max(historyLength, GLANCE)),
         repository.control.read(),
       ]);
       const { record, leaseLeft } = repository;
@@ -251,11 +255,23 @@ async function readHistory(repository: JobRepository, logLength: number, logs?: 
   );
 }
 
+/** Reads further back if the newest entries do not tell whether the job works. */
+async function readTellingHistory(repository: JobRepository, logLength: number) {
+  const history = await readHistory(repository, logLength);
+  const mayHideFailure = history && history.length >= logLength && history.every(isNeutral);
+  return mayHideFailure ? readHistory(repository, MAX_HISTORY) : history;
+}
+
+/** A record that cannot be read must not hide the other jobs. */
+function unlessUnreadable<T, Otherwise>(work: Promise<T>, otherwise: Otherwise): Promise<T | Otherwise> {
+  return work.catch((error: unknown) => (kindOf(error) === 'bug' ? otherwise : Promise.reject(error)));
+}
+
 const endOf = ({ startedAt, endedAt, until, scheduledAt }: HistoryEntry): number =>
   startedAt ? Number(endedAt ?? Infinity) : Number(until ?? scheduledAt);
 
 function parseSince(since: unknown, now: number): number {
-  // No duration is long enough to be taken for a date of this century, and `Date` would read text such as "7" as one.
+  // A number up to ten years is a duration, and a larger one a timestamp. `Date` would take text such as "7" for a date.
   const ago = typeof since === 'number' || /[a-z]/i.test(String(since)) ? readDuration(since) : NaN;
   const mayBeDate = typeof since === 'number' || /\d{4}/.test(String(since));
   const time = ago ? now - ago : mayBeDate ? new Date(since as string).getTime() : NaN;

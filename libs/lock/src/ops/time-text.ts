@@ -44,3 +44,7 @@ export function durationText(duration: number): string {
   const amount = Math.max(0, duration) / size;
   return `${amount < 10 && size > 1 ? Number(amount.toFixed(1)) : Math.round(amount)} ${unit}`;
 }
+
+/** An entry of the history can stand for a range of ticks. */
+export const lastTickOf = <Time>({ scheduledAt, until }: { scheduledAt: Time; until?: Time }): Time =>
+  until ?? scheduledAt;

@@ -28,6 +28,10 @@ class LogRecord {
     return this.msg;
   }
 
+  get length(): number {
+    return this.toString().length;
+  }
+
   toString(): string {
     if (!('err' in this)) return this.msg;
     return `${this.msg}\n${typeof this.err === 'string' ? this.err : inspect(this.err)}`;
@@ -38,7 +42,8 @@ class LogRecord {
   }
 }
 
-// A logger may take a message for text, and call `includes` or `replace` on it.
+// An app's own logger may be typed `log(message: string)`, and call `includes` or `replace` on the message. Those
+// methods work on anything with a `toString`, but String's `valueOf` does not, so `'' + message` needs Object's.
 Object.setPrototypeOf(LogRecord.prototype, String.prototype);
 Object.defineProperty(
   LogRecord.prototype,

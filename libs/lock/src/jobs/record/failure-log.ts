@@ -7,21 +7,19 @@ import { deleteRecord } from './side-record.js';
 const BODY = '{}';
 
 export const failuresKey = (job: string): string => `failures:${job}`;
+export const recoveriesKey = (job: string): string => `recoveries:${job}`;
 
-/** A second copy of the history entries that went wrong, where successes cannot push them out. */
+/** A second copy of the history entries that went wrong, or of those that put one right, where others cannot push them out. */
 export class FailureLog {
-  readonly key: string;
   private unsent: string[] = [];
   private body: string | null = BODY;
   private readonly writes = new SerialQueue();
 
   constructor(
-    job: string,
+    readonly key: string,
     private readonly store: StoreClient,
     private readonly keep: number,
-  ) {
-    this.key = failuresKey(job);
-  }
+  ) {}
 
   /** Never rejects: the entries are in the history already, and what cannot be copied now goes with the next. */
   add(entries: LogEntry[]): Promise<void> {

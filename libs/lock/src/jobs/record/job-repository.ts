@@ -10,7 +10,7 @@ import { SerialQueue } from '../../util/serial-queue.js';
 import { printable, quote } from '../../util/text.js';
 import type { ChangeFeed } from './change-feed.js';
 import { Checkpoints } from './checkpoints.js';
-import { FailureLog } from './failure-log.js';
+import { FailureLog, failuresKey, recoveriesKey } from './failure-log.js';
 import type { ForgottenJobs } from './forgotten-jobs.js';
 import { wentWrong } from './history.js';
 import { type JobControl, openControl } from './job-control.js';
@@ -58,9 +58,10 @@ export class JobRepository {
   };
   private highestTokenSeen = 0;
   private readonly operations = new SerialQueue();
-  // Most jobs need neither, so they are made on first use.
+  // Most jobs need none of these, so they are made on first use.
   private ownCheckpoints?: Checkpoints;
   private ownFailures?: FailureLog;
+  private ownRecoveries?: FailureLog;
 
   constructor(
     readonly job: string,
@@ -106,18 +107,24 @@ export class JobRepository {
 
   /** At least the last `limit` entries, less any that cannot be read. */
   async readLog(limit: number, { withFailures = false } = {}): Promise<LogEntry[]> {
-    const keys = withFailures ? [this.key, this.failures.key] : [this.key];
+    const keys = withFailures ? [this.key, this.failures.key, this.recoveries.key] : [this.key];
     const logs = await Promise.all(keys.map((key) => this.store.log({ key, limit })));
     // An entry whose answer was lost is written again, letter for letter, and so is one that went wrong.
     const texts = new Set(logs.flat());
     return [...texts].flatMap((text) => decodeLogEntry(text) ?? []);
   }
 
-  /** When the last thing that went wrong with the job ended. */
-  async lastFailureAt(): Promise<number> {
-    const texts = await this.store.log({ key: this.failures.key, limit: 1 });
-    const entries = texts.flatMap((text) => decodeLogEntry(text) ?? []);
-    return Math.max(...entries.map((entry) => ('until' in entry ? entry.until : entry.endedAt)));
+  /** When the last thing that went wrong with the job ended. Some are in the record before they are in any log. */
+  async lastFailureAt({ hasFailureLog }: { hasFailureLog: boolean }): Promise<number> {
+    const [texts] = await Promise.all([
+      hasFailureLog ? this.store.log({ key: this.failures.key, limit: 1 }) : [],
+      this.read(),
+    ]);
+    if (openClaim(this.record) && this.leaseLeft <= 0) return Infinity;
+    const entries = [...texts.map(decodeLogEntry), this.record?.gap].filter((entry) => entry !== undefined);
+    return Math.max(
+      ...entries.filter(wentWrong).map((entry) => ('until' in entry ? entry.until : entry.endedAt)),
+    );
   }
 
   /** What a new record starts from. */
@@ -149,6 +156,9 @@ export class JobRepository {
         const copied = this.failures.add(history.filter(wentWrong));
         // A lease that has just begun must not wait for it.
         if (ttl === undefined) await copied;
+      }
+      if (answer.swapped && isRecovery(openClaim(expected), history)) {
+        await this.recoveries.add(history.filter(({ outcome }) => outcome === 'succeeded'));
       }
       return answer.swapped;
     } catch (error) {
@@ -189,9 +199,11 @@ export class JobRepository {
     ]);
   }
 
-  /** Deletes its checkpoints and the copies of its failures. False if it had neither. */
+  /** Deletes its checkpoints and the copies of its failures. False if it had none. */
   async deleteTracesOfRuns(): Promise<boolean> {
-    return (await Promise.all([this.checkpoints.record.delete(), this.failures.delete()])).includes(true);
+    return (
+      await Promise.all([this.checkpoints.record.delete(), this.failures.delete(), this.recoveries.delete()])
+    ).includes(true);
   }
 
   /** Deletes the record only if it cannot be read, and says whether it did. */
@@ -231,7 +243,19 @@ export class JobRepository {
   }
 
   private get failures(): FailureLog {
-    return (this.ownFailures ??= new FailureLog(this.job, this.store, this.settings.historyLimit));
+    return (this.ownFailures ??= new FailureLog(
+      failuresKey(this.job),
+      this.store,
+      this.settings.historyLimit,
+    ));
+  }
+
+  private get recoveries(): FailureLog {
+    return (this.ownRecoveries ??= new FailureLog(
+      recoveriesKey(this.job),
+      this.store,
+      this.settings.historyLimit,
+    ));
   }
 
   private get needsRestoring(): boolean {
@@ -301,6 +325,12 @@ export class JobRepository {
       expected = body;
     }
   }
+}
+
+/** Whether a tick has succeeded that had gone wrong before. A handover is nothing wrong. */
+function isRecovery(claim: Claim | undefined, history: LogEntry[]): boolean {
+  const isSecondTry = claim && (claim.manual === 'rerun' || claim.attempt - (claim.handovers ?? 0) > 1);
+  return isSecondTry === true && history.some(({ outcome }) => outcome === 'succeeded');
 }
 
 /** First the text of errors goes, and then the entries. */

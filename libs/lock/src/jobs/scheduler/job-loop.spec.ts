@@ -198,7 +198,7 @@ describe('endings', () => {
       [10, 13, 3],
       [20, 20, 1],
     ]);
-    expect(a.said('error')).toContain(error);
+    expect(a.logs.map(({ err }) => err)).toContain(error);
     expect((await a.jobs.history('job'))[0]).toMatchObject({
       outcome: 'failed',
       error: 'no route to postgres://app:***@db',

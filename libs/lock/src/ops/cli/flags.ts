@@ -23,7 +23,7 @@ export const FLAGS = {
 } as const;
 
 /** Every command takes these. */
-export const COMMON_FLAGS = ['json', 'yes', 'prefix', 'env-file', 'help', 'limit'];
+export const COMMON_FLAGS = ['json', 'yes', 'prefix', 'env-file', 'help'];
 
 export const parseCommandLine = () => parseArgs({ options: FLAGS, allowPositionals: true });
 

@@ -19,6 +19,7 @@ export async function followRun(
 ): Promise<HistoryEntry | undefined> {
   const known = new Set(before.history!.map(({ startedAt }) => Number(startedAt)));
   let followed = tick;
+  let seemedOver: string | undefined;
   let said = '';
   const say = (text: string) => {
     if (text !== said) context.note(text);
@@ -39,7 +40,9 @@ export async function followRun(
 
     if (latest && !latest.endedAt) say(runningInWords(latest, job));
     else if (waiting) say(`Waiting: ${waitingInWords(job, waiting)}`);
-    else return latest;
+    // A retry is queued together with the entry before it, but the two are not read at the same moment.
+    else if (seemedOver === String(latest?.startedAt?.getTime())) return latest;
+    else seemedOver = String(latest?.startedAt?.getTime());
   }
 }
 

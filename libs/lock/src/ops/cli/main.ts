@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { createInterface } from 'node:readline/promises';
-import { resolveSettings } from '../../config/settings.js';
+import { MAX_HISTORY, resolveSettings } from '../../config/settings.js';
 import { LockConfigError } from '../../errors.js';
 import { ExclusiveJobsService } from '../../jobs/exclusive-jobs.service.js';
 import { DistributedLockService } from '../../locks/distributed-lock.service.js';
@@ -90,7 +90,8 @@ async function main(): Promise<number> {
     );
   }
 
-  const app = await openApp({ prefix: settings.prefix }, { unlisted: true });
+  // The app may keep more history than the default, and an entry that a command adds must not trim it.
+  const app = await openApp({ prefix: settings.prefix, historyLimit: MAX_HISTORY }, { unlisted: true });
   try {
     const context = {
       jobs: app.get(ExclusiveJobsService),

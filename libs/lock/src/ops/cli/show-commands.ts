@@ -1,3 +1,5 @@
+import { validate, wholeNumber } from '../../config/rules.js';
+import { MAX_HISTORY } from '../../config/settings.js';
 import { LockConfigError } from '../../errors.js';
 import type { JobStatus } from '../../jobs/job-status.js';
 import type { HistoryEntry } from '../../jobs/record/history.js';
@@ -12,11 +14,14 @@ import {
   waitingInWords,
   zoneOf,
 } from '../in-words.js';
-import { durationText, timeText } from '../time-text.js';
+import { durationText, lastTickOf, timeText } from '../time-text.js';
 import type { Command, Context, Result } from './command.js';
+import type { Flags } from './flags.js';
 import { table } from './table.js';
 
-const DEFAULT_LIMIT = '20';
+const limitOf = ({ limit = '20' }: Flags) => validate(wholeNumber(1, MAX_HISTORY), limit, () => '--limit');
+const moreNote = (count: number, flags: Flags) =>
+  count === limitOf(flags) ? '\nThere may be more: raise --limit.' : '';
 
 /** Times are in UTC, so a tick is also shown as the job's schedule means it. */
 function inJobsZone(tick: Date | undefined, job: JobStatus): string | undefined {
@@ -47,19 +52,19 @@ const historyRow = (entry: HistoryEntry, job?: JobStatus) => ({
 });
 
 async function historyOfJob({ jobs, flags }: Context, key: string): Promise<Result> {
-  const { failed, since, limit = DEFAULT_LIMIT } = flags;
-  const entries = await jobs.history(key, { failed, since, limit: limit as never });
+  const { failed, since } = flags;
+  const entries = await jobs.history(key, { failed, since, limit: limitOf(flags) });
   const job = await statusOfJob(jobs, key);
   const rows = entries.map((entry) => historyRow(entry, job));
   if (job.owed) rows.unshift({ ...historyRow({ ...job.owed, outcome: 'missed' }, job), outcome: 'owed' });
   const none = failed || since ? 'Nothing in its history matches.' : 'It has had no tick yet.';
   const waiting = job.waiting.map((run) => `Waiting: ${waitingInWords(job, run)}\n`).join('');
-  return { json: entries, text: waiting + table(rows, none) };
+  return { json: entries, text: waiting + table(rows, none) + moreNote(entries.length, flags) };
 }
 
 async function failuresOfFleet({ jobs, flags }: Context): Promise<Result> {
-  const { since, limit = DEFAULT_LIMIT } = flags;
-  const failures = await jobs.failures({ since, limit: limit as never });
+  const { since } = flags;
+  const failures = await jobs.failures({ since, limit: limitOf(flags) });
   const statuses = await jobs.list({ keys: [...new Set(failures.map(({ key }) => key))] });
   const rows = failures.map((failure) => ({
     job: failure.key,
@@ -68,7 +73,10 @@ async function failuresOfFleet({ jobs, flags }: Context): Promise<Result> {
       statuses.find(({ key }) => key === failure.key),
     ),
   }));
-  return { json: failures, text: table(rows, 'No tick is left that went wrong.') };
+  return {
+    json: failures,
+    text: table(rows, 'No tick is left that went wrong.') + moreNote(rows.length, flags),
+  };
 }
 
 export const showCommands: Record<string, Command> = {
@@ -92,7 +100,7 @@ export const showCommands: Record<string, Command> = {
           job: job.key,
           state: stateOf(job),
           'last outcome': last?.outcome,
-          'last tick': last?.until ?? last?.scheduledAt,
+          'last tick': last && lastTickOf(last),
           instance: job.holder ?? last?.instance,
           'next tick': nextTick,
           "in job's zone": inJobsZone(nextTick, job),

@@ -1,8 +1,8 @@
 import { LockConfigError } from '../../errors.js';
-import { unresolved } from '../../jobs/recent-failures.js';
 import type { NewSchedule } from '../../jobs/schedule/override.js';
 import { printable, quote } from '../../util/text.js';
 import { act, type Action, statusOfJob } from '../actions.js';
+import { lastTickOf } from '../time-text.js';
 import { type Command, type Context, declined, type Result } from './command.js';
 import type { Flags } from './flags.js';
 import { FOLLOWED_ENTRIES, followRun } from './follow-run.js';
@@ -19,7 +19,7 @@ async function start(context: Context, key: string, tick?: Date): Promise<Result
   const result = await steer(context, key, tick ? { type: 'rerun', tick } : { type: 'trigger' });
   if (!tick && before.failure) {
     context.note(
-      `A trigger is a new tick, so commitOnce lets it commit again. To recover tick ${before.failure.scheduledAt.toISOString()}, use rerun --failed instead.`,
+      `A trigger is a new tick, so commitOnce lets it commit again. To recover tick ${lastTickOf(before.failure).toISOString()}, use rerun --failed instead.`,
     );
   }
   if (!context.flags.wait) return result;
@@ -65,8 +65,9 @@ export const steerCommands: Record<string, Command> = {
         throw new LockConfigError('rerun takes either a tick or --failed');
       }
       if (tick !== undefined) return start(context, key, parseTick(tick));
-      const [failure] = unresolved(await context.jobs.history(key));
-      if (failure) return start(context, key, failure.until ?? failure.scheduledAt);
+      const [failure] = await context.jobs.failures({ key, limit: 1 });
+      if (failure) return start(context, key, lastTickOf(failure));
+      await statusOfJob(context.jobs, key);
       return {
         ...declined,
         text: `Job ${quote(key)} has no tick that went wrong and has not succeeded since.`,

@@ -1,6 +1,7 @@
-import { Get, Inject, Param, Post, Req, Res } from '@nestjs/common';
+import { Get, Inject, Post, Req, Res } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import type { IncomingMessage } from 'node:http';
+import { posix } from 'node:path';
 import { DashboardApi } from './dashboard-api.js';
 
 /** Replies through the adapter, so that the app's response interceptors cannot reshape what the page reads. */
@@ -13,19 +14,14 @@ export class DashboardController {
     return this.answer('', request, response);
   }
 
-  /** One route for all views, so that the app's own routes under this path stay its own. */
   @Get('state')
   read(@Req() request: IncomingMessage, @Res() response: unknown): Promise<void> {
     return this.answer('state', request, response);
   }
 
-  @Post(':route')
-  change(
-    @Param('route') route: string,
-    @Req() request: IncomingMessage,
-    @Res() response: unknown,
-  ): Promise<void> {
-    return this.answer(route, request, response);
+  @Post(['pause', 'resume', 'trigger', 'rerun', 'cancel', 'reschedule'])
+  change(@Req() request: IncomingMessage, @Res() response: unknown): Promise<void> {
+    return this.answer(posix.basename(request.url!.split('?')[0]), request, response);
   }
 
   private async answer(route: string, request: IncomingMessage, response: unknown): Promise<void> {

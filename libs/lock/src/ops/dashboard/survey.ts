@@ -12,7 +12,7 @@ export interface Surveyed<Result> {
   age: number;
 }
 
-/** Something that takes long to read with very many jobs. No request waits for it, and it takes a tenth of the time at most. */
+/** Something that takes long to read with very many jobs. A slow one goes on in the background, and then rests. */
 export class Survey<Result> {
   private latest?: { result: Result; beganAt: number };
   /** Resolves when the survey that is under way has ended, or has used up a request's patience. */

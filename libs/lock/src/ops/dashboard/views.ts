@@ -19,6 +19,7 @@ import { Survey } from './survey.js';
 
 const PAGE_SIZE = 25;
 const MAX_PROBLEMS = 10;
+const MAX_FAILURES = 2000;
 const MAX_LOCKS = 100;
 const MAX_INSTANCES = 200;
 const MAX_DISAGREEMENTS = 5;
@@ -64,7 +65,7 @@ export class Views {
   private readonly jobs: ExclusiveJobsService;
   private readonly keys = new Survey(() => this.jobs.keys());
   private readonly troubles = new Survey(() => this.findTroubles());
-  private readonly failures = new Survey(() => this.jobs.failures({ since: '24h', limit: MAX_PROBLEMS }));
+  private readonly failures = new Survey(() => this.findFailures());
   private readonly locks = new Survey(async () => (await this.services.locks.list()).sort(oldestFirst));
 
   constructor(private readonly services: Services) {
@@ -86,7 +87,8 @@ export class Views {
     );
     const pages = Math.max(1, Math.ceil(found.length / PAGE_SIZE));
     const page = Math.min(Math.max(0, Math.floor(wanted)), pages - 1);
-    const failedKeys = failures?.result.map(({ key }) => key) ?? [];
+    const failed = failures?.result.slice(0, MAX_PROBLEMS) ?? [];
+    const failedKeys = failed.map(({ key }) => key);
     const [onPage, noteworthy] = await Promise.all([
       this.jobs.list({
         keys: found.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE),
@@ -101,7 +103,10 @@ export class Views {
       /** Unset while the jobs are still being listed, and `survey` while they are still being checked. */
       total: keys?.result.length,
       survey: troubles &&
-        failures && { troubled: troubled.length, age: Math.max(troubles.age, failures.age) },
+        failures && {
+          troubled: new Set([...troubled, ...failures.result.map(({ key }) => key)]).size,
+          age: Math.max(troubles.age, failures.age),
+        },
       filter,
       found: found.length,
       page,
@@ -109,7 +114,7 @@ export class Views {
       jobs: onPage.map((job) => shown(job, Math.min(TIMELINE_ENTRIES, this.services.settings.historyLimit))),
       /** Those that need attention, that have failed of late, or that instances disagree on. */
       noteworthy: noteworthy.map((job) => shown(job)),
-      failures: failures?.result ?? [],
+      failures: failed,
       instances: instances.slice(0, MAX_INSTANCES).map(({ jobs, ...instance }) => ({
         ...instance,
         jobCount: jobs.length,
@@ -144,6 +149,15 @@ export class Views {
     let tick = schedule.next(storeTime(this.services));
     for (; tick < Infinity && ticks.length < NEXT_TICKS; tick = schedule.next(tick)) ticks.push(tick);
     return ticks;
+  }
+
+  /** Each job's last tick that is still wrong, and how many others it has. */
+  private async findFailures() {
+    const byJob = Map.groupBy(
+      await this.jobs.failures({ since: '24h', limit: MAX_FAILURES }),
+      ({ key }) => key,
+    );
+    return [...byJob.values()].map(([latest, ...earlier]) => ({ ...latest, earlier: earlier.length }));
   }
 
   private async findTroubles() {
