@@ -5,7 +5,7 @@ import { buildCommit, libraryIn, RELEASES } from '../support/release.js';
 import { deployTrial } from './deploy-trial.js';
 import { exactlyOnce } from './exactly-once.js';
 import { FAULTS_OF_RELEASE, MUTANTS } from './mutants.js';
-import { STORES } from './stores.js';
+import { RELEASED_STORES, STORES } from './stores.js';
 import { trial } from './trial.js';
 
 const { values } = parseArgs({
@@ -62,7 +62,9 @@ await onEachStore('stores', (given) =>
     only: values.only?.split(','),
   }),
 );
-await onEachStore('deploys', (given) => deployTrial({ ...given, release: release() }));
+await onEachStore('deploys', (given) =>
+  deployTrial({ ...given, release: RELEASED_STORES.includes(given.store) ? release() : undefined }),
+);
 
 if (parts.includes('counter')) {
   const { violations, ...counter } = await exactlyOnce(seed, Number(values.kills));

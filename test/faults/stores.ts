@@ -178,3 +178,6 @@ export const STORES = {
   mysql,
   mongodb,
 };
+
+/** Those that version 0.1.0 can use too. */
+export const RELEASED_STORES = ['redis', 'quorum', 'sentinel', 'cluster', 'postgres'];

@@ -8,7 +8,7 @@ import { PostgresServer, RedisServer, scratchFolder } from '../../libs/dev-serve
 import { systemClock } from '../../libs/lock/src/util/clock.js';
 import { answer, cliOn } from '../support/cli.js';
 import { outcomeOf } from '../support/commit-cases.js';
-import { boot, later } from '../support/fixtures.js';
+import { boot, gate, later } from '../support/fixtures.js';
 import { sleep, until } from '../support/until.js';
 import { commitStep } from '../upgrade/scenario.js';
 
@@ -100,13 +100,11 @@ test(
     const folder = scratchFolder();
     const { path } = folder;
     later({ close: () => folder.remove() });
-    writeFileSync(
-      join(path, 'env'),
-      `# The app's\r\nexport LOCK_URL="${url}"\r\nLOCK_PREFIX=shop # not staging\r\n`,
-    );
-    const shop = (...args) => cliOn(undefined)(...args, '--env-file', join(path, 'env'));
+    writeFileSync(join(path, 'env'), `\ufeffLOCK_PREFIX=shop # not staging\r\nexport LOCK_URL="${url}"\r\n`);
+    const shop = (...args) => cliOn('')(...args, '--env-file', join(path, 'env'));
 
     expect(await cli('status', '--prefix', 'shpo')).toEqual(answer(1, /"shpo".*Check LOCK_PREFIX/));
+    expect(await cli('history', '--failed', '--prefix', 'shpo')).toEqual(answer(1, /No instance is alive/));
     expect(await shop('instances')).toEqual(answer(0, /api-1 .*10 min ahead/));
     expect(await shop('reschedule', 'fees', '--cron', '0 3 * * *')).toEqual(answer(0, /At 03:00.*Warsaw/));
     expect(await shop('reschedule', 'fees', '--reset')).toEqual(answer(0, /At 02:00/));
@@ -134,6 +132,28 @@ test(
     const result = await cliOn(url.replace(port, front.address().port))('trigger', 'fees');
     expect(result).toEqual(answer(3, /result is unknown/));
     expect([(await jobs.list())[0].waiting.length, events]).toEqual([1, []]);
+  },
+  LIMIT,
+);
+
+test(
+  'a tick that is being run again is not queued once more, and a job with no instance needs attention',
+  async () => {
+    const { cli, app, jobs } = await fleetOfOne();
+    const retry = gate();
+    const handler = ({ attempt }) => (attempt === 1 ? JSON.parse('') : retry.opened);
+    await jobs.register({ key: 'fees', ...RARE, retries: { times: 1, backoff: 1 }, handler });
+    await jobs.trigger('fees');
+    const { scheduledAt } = await until(async () =>
+      (await jobs.history('fees')).find(({ attempt }) => attempt === 2),
+    );
+    expect(await cli('rerun', 'fees', '--failed')).toEqual(answer(1, /no tick/));
+    expect(await cli('rerun', 'fees', scheduledAt.toISOString())).toEqual(
+      answer(1, /running that tick already/),
+    );
+    retry.open();
+    await app.close();
+    expect(await cli('status')).toEqual(answer(1, /succeeded[^]*No live instance has the job/));
   },
   LIMIT,
 );

@@ -22,7 +22,7 @@ test('shows and steers jobs and locks, without KEYS or SCAN', async () => {
     answer(0, /nightly +idle .*At 02:00, on day 29 of the month, only in February \(UTC\)/),
   );
   expect(await cli('pause', 'nightly')).toEqual(answer(0, /is paused/));
-  expect(await cli('trigger', 'nightly')).toEqual(answer(0, /will run/));
+  expect(await cli('trigger', 'nightly')).toEqual(answer(0, /queued to run|is waiting/));
   await until(() => events.some(({ status }) => status === 'failed'));
   expect(await cli('status')).toEqual(answer(1, /nightly +paused +failed .* api-1/));
   expect(await cli('history', 'nightly')).toEqual(

@@ -1,4 +1,6 @@
-const STORED = 'exclusive-cron';
+/** An app can mount the dashboard twice, with two tokens. */
+const STORED = `exclusive-cron ${location.pathname.replace(/\/$/, '')}`;
+const MIN_LENGTH = 16;
 const TOKEN = /^[!-~]+$/;
 
 export const hasToken = (): boolean => sessionStorage.getItem(STORED) !== null;
@@ -13,7 +15,7 @@ export const setToken = (text: string): void => sessionStorage.setItem(STORED, t
 
 /** A token in the fragment never reaches a server's log. The browser has escaped four of its characters. */
 export function takeTokenFromAddress(): void {
-  if (!location.hash) return;
+  if (location.hash.length <= MIN_LENGTH) return;
   setToken(location.hash.slice(1).replace(/%(22|3C|3E|60)/g, decodeURIComponent));
   history.replaceState(null, '', location.pathname + location.search);
 }

@@ -84,7 +84,7 @@ function ProblemItem({ job, entry, earlier }: Problem) {
             <span class="soft">
               {entry.instance && `on ${entry.instance}`}
               {earlier > 0 && ` (and ${earlier} more)`}
-              {!job.failure && '; a run has succeeded since'}
+              {!job.failure && ' (a run has succeeded since)'}
             </span>
           </span>
         )}

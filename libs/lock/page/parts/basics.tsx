@@ -28,7 +28,8 @@ export function Tick({ at, until, zone }: { at: string | number; until?: string;
       </span>
       {zone && clockFace(at, zone) !== clockFace(at) && (
         <small>
-          {timeText(at, zone)} {isRange && `to ${timeText(until, zone)}`} {zone !== 'UTC' && `(${zone})`}
+          {timeText(at, zone)} {isRange && `to ${timeText(until, zone)}`}{' '}
+          {!zone.startsWith('UTC') && `(${zone})`}
         </small>
       )}
     </span>

@@ -16,11 +16,11 @@ export function standingFailure(history: HistoryEntry[]): HistoryEntry | undefin
   return latest && wentWrong(latest) ? latest : undefined;
 }
 
-/** The last entry that went wrong of each tick, less the ticks that a later attempt has put right. */
+/** The last entry that went wrong of each tick, less the ticks that a later attempt has put right or is running. */
 export function unresolved(history: HistoryEntry[], schedule: Schedule): HistoryEntry[] {
   const ticksRunLater = new Set<number>();
   const wrong: HistoryEntry[] = [];
-  for (const entry of history.filter((one) => !isNeutral(one))) {
+  for (const entry of history.filter((one) => !isNeutral(one) || one.outcome === 'running')) {
     const left = withoutTicks(entry, ticksRunLater, schedule);
     if (left && wentWrong(left)) wrong.push(left);
     if (entry.startedAt) ticksRunLater.add(Number(entry.scheduledAt));

@@ -29,7 +29,11 @@ export async function statusOfJob(jobs: ExclusiveJobsService, key: string, histo
 /** Does it, and says what has come of it. */
 export async function act(jobs: ExclusiveJobsService, key: string, action: Action): Promise<ActionResult> {
   // If this read fails, nothing has been written.
-  const before = await statusOfJob(jobs, key);
+  const before = await statusOfJob(jobs, key, 3);
+  const running = before.history!.find(({ outcome }) => outcome === 'running');
+  if (action.type === 'rerun' && running?.scheduledAt.getTime() === action.tick.getTime()) {
+    return { text: 'is running that tick already, so nothing was added', problem: true };
+  }
   const wasPossible = await send(jobs, key, action).catch((error: unknown) => {
     throw error instanceof LockStoreUnavailableError && isStoreDown(error)
       ? unknownResult(action, error)
@@ -83,7 +87,7 @@ function started(tick: Date | undefined, job: JobStatus): ActionResult {
   const what = tick ? `tick ${tick.toISOString()} again` : 'as a new tick';
   const run = job.waiting.find(({ scheduledAt }) => scheduledAt?.getTime() === tick?.getTime());
   const reason = run && whyWaiting(job, run);
-  if (!reason) return { text: `will run ${what} now` };
+  if (!reason) return { text: `is queued to run ${what}, and nothing is in its way` };
   return {
     text: `is waiting to run ${what}, because ${reason}. Cancel drops it`,
     problem: hasNoInstance(job),

@@ -26,8 +26,8 @@ export function standingProblemOf(job: JobStatus): string | undefined {
   if (stoppedUntil) {
     return `Stopped until ${stoppedUntil.toISOString()}, because the store's clock stepped back; forget the job to start it now`;
   }
-  if (!owed) return undefined;
-  return hasNoInstance(job) ? 'No live instance has the job' : 'Its instances are busy, frozen or cut off';
+  if (isOrphaned(job)) return 'No live instance has the job';
+  return owed && 'Its instances are busy, frozen or cut off';
 }
 
 /** All that is wrong with it, a sentence for each. */
@@ -82,7 +82,10 @@ export function stateOf(job: JobStatus) {
 }
 
 export const needsAttention = (job: JobStatus): boolean =>
-  job.overdue || lacksHandler(job) || job.failure !== undefined;
+  job.overdue || isOrphaned(job) || job.failure !== undefined;
 
-const lacksHandler = ({ handler, instances, holder, paused }: JobStatus): boolean =>
-  handler !== undefined && instances.length === 0 && !holder && !paused;
+/** It has a tick to come, and nobody to run it. */
+const isOrphaned = (job: JobStatus): boolean =>
+  hasNoInstance(job) && !job.paused && job.nextTick !== undefined;
+
+const lacksHandler = (job: JobStatus): boolean => job.handler !== undefined && isOrphaned(job);

@@ -1,5 +1,7 @@
 #!/usr/bin/env node
+import { readFileSync } from 'node:fs';
 import { createInterface } from 'node:readline/promises';
+import { parseEnv } from 'node:util';
 import { MAX_HISTORY, resolveSettings } from '../../config/settings.js';
 import { LockConfigError } from '../../errors.js';
 import { ExclusiveJobsService } from '../../jobs/exclusive-jobs.service.js';
@@ -62,7 +64,9 @@ function commandOf(name: string, given: string[], flags: Flags): Command {
 
 function loadEnvFile(path: string): void {
   try {
-    process.loadEnvFile(path);
+    // Not `process.loadEnvFile`: it loses the first line after a byte order mark, and lets an empty variable win.
+    const variables = parseEnv(new TextDecoder().decode(readFileSync(path)));
+    for (const [name, value] of Object.entries(variables)) process.env[name] ||= value;
   } catch (error) {
     throw new LockConfigError(`--env-file cannot be read: ${messageOf(error)}`);
   }

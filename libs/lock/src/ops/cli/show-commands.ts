@@ -62,7 +62,7 @@ async function historyOfJob({ jobs, flags }: Context, key: string): Promise<Resu
   return { json: entries, text: waiting + table(rows, none) + moreNote(entries.length, flags) };
 }
 
-async function failuresOfFleet({ jobs, flags }: Context): Promise<Result> {
+async function failuresOfFleet({ jobs, flags, settings }: Context): Promise<Result> {
   const { since } = flags;
   const failures = await jobs.failures({ since, limit: limitOf(flags) });
   const statuses = await jobs.list({ keys: [...new Set(failures.map(({ key }) => key))] });
@@ -73,10 +73,10 @@ async function failuresOfFleet({ jobs, flags }: Context): Promise<Result> {
       statuses.find(({ key }) => key === failure.key),
     ),
   }));
-  return {
-    json: failures,
-    text: table(rows, 'No tick is left that went wrong.') + moreNote(rows.length, flags),
-  };
+  const text = table(rows, 'No tick is left that went wrong.') + moreNote(rows.length, flags);
+  if ((await jobs.instances()).length > 0) return { json: failures, text };
+  const warning = `No instance is alive under the prefix ${quote(settings.prefix)}, so ticks may be owed: see status.`;
+  return { json: failures, text: `${text}\n${warning}`, problem: true };
 }
 
 export const showCommands: Record<string, Command> = {

@@ -70,7 +70,7 @@ export const steerCommands: Record<string, Command> = {
       await statusOfJob(context.jobs, key);
       return {
         ...declined,
-        text: `Job ${quote(key)} has no tick that went wrong and has not succeeded since.`,
+        text: `Job ${quote(key)} has no tick that went wrong, other than any that has since succeeded or is running.`,
       };
     },
   },
