@@ -4,16 +4,16 @@ const [WIDTH, LEFT, ROW] = [760, 300, 26];
 export function chart(rows) {
   const x = (ratio) => (LEFT + (Math.min(ratio, 12) * (WIDTH - LEFT - 60)) / 12).toFixed(1);
   const height = rows.length * ROW + 50;
-  const bars = rows.map(({ title, ratio, goal }, index) => {
+  const bars = rows.map(({ title, ratio }, index) => {
     const y = 34 + index * ROW;
     return `<text x="${LEFT - 8}" y="${y + 13}" text-anchor="end">${title}</text>
-<rect x="${LEFT}" y="${y}" width="${(Number(x(ratio)) - LEFT).toFixed(1)}" height="17" rx="2" fill="${ratio >= goal ? '#2e8b62' : '#c98a1b'}"/>
-<path d="M${x(goal)} ${y - 2}v21" stroke="#222" stroke-width="2"/>
-<text x="${Number(x(Math.max(ratio, goal))) + 6}" y="${y + 13}">${ratio.toFixed(2)}×</text>`;
+<rect x="${LEFT}" y="${y}" width="${(Number(x(ratio)) - LEFT).toFixed(1)}" height="17" rx="2" fill="${ratio >= 1 ? '#2e8b62' : '#c98a1b'}"/>
+<path d="M${x(1)} ${y - 4}v${ROW}" stroke="#222"/>
+<text x="${Number(x(Math.max(ratio, 1))) + 6}" y="${y + 13}">${ratio.toFixed(2)}×</text>`;
   });
   return `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${height}" font-family="sans-serif" font-size="12" fill="#222">
 <rect width="${WIDTH}" height="${height}" fill="#fff"/>
-<text x="${LEFT}" y="20" font-weight="bold">Times better than the best peer (black mark: the goal)</text>
+<text x="${LEFT}" y="20" font-weight="bold">Times better than the best peer (the line: level with it)</text>
 ${bars.join('\n')}
 </svg>
 `;

@@ -6,6 +6,7 @@ import { PLAIN, unused } from './plain-locks.js';
 
 export const OURS = 'exclusive-cron';
 export const BARE = 'two bare scripts';
+export const ROUND_TRIPS = 'two round trips';
 const TTL = 10_000;
 
 /** With `--against`, another build of this library is the only rival. Workers inherit its URL in this variable. */
@@ -68,6 +69,28 @@ const PEERS = {
       semaphore: (key) => take(new Semaphore(redis[0], key, 5, options)),
     };
   },
+  async 'redlock-universal'(redis, retryDelay) {
+    const { createLock, createRedlock, IoredisAdapter, LockManager } = await import('redlock-universal');
+    const adapters = redis.map((client) => new IoredisAdapter(client));
+    const options = { ttl: TTL, retryAttempts: 10_000, retryDelay };
+    const lockOf = (key) =>
+      redis.length > 1
+        ? createRedlock({ ...options, key, adapters })
+        : createLock({ ...options, key, adapter: adapters[0], performance: 'lean' });
+    const manager = new LockManager({ nodes: adapters, defaultTTL: TTL });
+    return {
+      async lock(key) {
+        const lock = lockOf(key);
+        const handle = await lock.acquire();
+        return () => lock.release(handle);
+      },
+      async keys(key) {
+        const handles = await manager.acquireBatch(five(key));
+        return () => manager.releaseBatch(handles);
+      },
+      withLock: (key) => lockOf(key).using(nothing),
+    };
+  },
   async verrou(redis, delay) {
     const [{ LockFactory }, { RedisStore }] = await Promise.all([
       import('@verrou/core'),
@@ -108,6 +131,17 @@ function bareScripts([redis]) {
   };
 }
 
+/** No lock at all: the callers of one moment share a PING to acquire, and another to release. */
+function sharedPings([redis]) {
+  let next;
+  const ping = () =>
+    (next ??= new Promise(setImmediate).then(() => {
+      next = undefined;
+      return redis.ping();
+    }));
+  return { lock: () => ping().then(() => ping) };
+}
+
 /** `name` is a library, with `+pipelining` for ioredis's auto-pipelining. `retry` is how often a peer polls a held lock. */
 export async function openContender(name, url, retry = 10) {
   if (name === OURS || name === BASELINE) {
@@ -124,6 +158,7 @@ export async function openContender(name, url, retry = 10) {
       countHeld: async () => (await locks.list()).length,
     };
   }
+  if (name === ROUND_TRIPS) return sharedPings(clients(url));
   if (name === BARE) return bareScripts(clients(url));
   if (PLAIN[name]) return PLAIN[name](url);
   const [library, pipelining] = name.split('+');

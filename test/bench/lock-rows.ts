@@ -7,11 +7,11 @@ import {
   startRedisNodes,
   startSentinel,
 } from '../../libs/dev-servers/src/index.js';
-import { BARE, BASELINE, OURS, rivals, variants } from './contenders.js';
+import { BARE, BASELINE, OURS, rivals, ROUND_TRIPS, variants } from './contenders.js';
 import { interleave, percentile } from './measure.js';
 import { startContender, startWorker, stopAll } from './workers.js';
 
-const REDLOCKS = ['redlock', '@sesamecare-oss/redlock'];
+const REDLOCKS = ['redlock', '@sesamecare-oss/redlock', 'redlock-universal'];
 const CAN = {
   semaphore: (name) => name.startsWith('redis-semaphore'),
   keys: (name) => name.includes('redlock'),
@@ -36,6 +36,14 @@ async function cycles(report, { rounds }, store, peers, rows) {
   await store.stop();
 }
 
+async function delayedRedis() {
+  const [redis, link] = await Promise.all([RedisServer.start(), startWorker()]);
+  return {
+    url: `redis://127.0.0.1:${await link.ask('delay', { port: redis.port })}`,
+    stop: () => Promise.all([link.stop(), redis.stop()]),
+  };
+}
+
 const onDriver = (name, start, peer) => async (report, options) =>
   cycles(
     report,
@@ -52,11 +60,11 @@ const onDriver = (name, start, peer) => async (report, options) =>
 export const lockRows = {
   redis: async (report, options) =>
     cycles(report, options, await startRedisNodes(1), variants(), [
-      ['Redis, 256 callers', 'lock', 256, 4],
-      ['Redis, 16 callers', 'lock', 16, 1.3],
+      ['Redis, 256 callers', 'lock', 256, 6],
+      ['Redis, 16 callers', 'lock', 16, 1.5],
       ['Redis, 1 caller', 'lock', 1, 0.95],
       ['Semaphore of 5, 256 callers', 'semaphore', 256],
-      ['Five keys, 256 callers', 'keys', 256],
+      ['Five keys, 256 callers', 'keys', 256, 3],
       ['withLock, 256 callers', 'withLock', 256],
       ['@WithLock, 256 callers', 'decorator', 256],
       ['withLock, 1 caller', 'withLock', 1],
@@ -73,7 +81,7 @@ export const lockRows = {
 
   quorum: async (report, options) =>
     cycles(report, options, await startRedisNodes(3), variants([...REDLOCKS, 'redis-semaphore']), [
-      ['Quorum of three, 256 callers', 'lock', 256, 3],
+      ['Quorum of three, 256 callers', 'lock', 256, 7],
     ]),
   postgres: async (report, options) =>
     cycles(
@@ -82,8 +90,8 @@ export const lockRows = {
       await PostgresServer.start(),
       ['upsert and delete'],
       [
-        ['PostgreSQL, 256 callers', 'lock', 256, 4],
-        ['PostgreSQL, 1 caller', 'lock', 1],
+        ['PostgreSQL, 256 callers', 'lock', 256, 8],
+        ['PostgreSQL, 1 caller', 'lock', 1, 1.2],
       ],
     ),
   mysql: onDriver('MySQL', () => MysqlServer.start(), 'INSERT and DELETE'),
@@ -98,24 +106,26 @@ export const lockRows = {
       ['Cluster of three, 256 callers', 'lock', 256, 2],
     ]),
 
-  async delayed(report, options) {
-    const [redis, link] = await Promise.all([RedisServer.start(), startWorker()]);
-    const store = {
-      url: `redis://127.0.0.1:${await link.ask('delay', { port: redis.port })}`,
-      stop: () => Promise.all([link.stop(), redis.stop()]),
-    };
-    await cycles(
+  delayed: async (report, options) =>
+    cycles(
       report,
       options,
-      store,
+      await delayedRedis(),
       variants(),
       [256, 16, 1].map((callers) => [
         `Redis 1 ms away, ${callers} caller${callers > 1 ? 's' : ''}`,
         'lock',
         callers,
       ]),
-    );
-  },
+    ),
+  'delayed-floor': async (report, options) =>
+    cycles(
+      report,
+      options,
+      await delayedRedis(),
+      [ROUND_TRIPS],
+      [['Redis 1 ms away, 256 callers, against the floor', 'lock', 256, 0.85]],
+    ),
 
   async contention(report, { rounds }) {
     const redis = await RedisServer.start();
@@ -139,10 +149,13 @@ export const lockRows = {
     await interleave(Object.keys(fleets), 1, measure(6000));
     const samples = await interleave(Object.keys(fleets), rounds, measure(1500));
     report(
-      { title: 'One key, 4 × 8 callers: p99 wait', unit: 'ms', goal: 5, lower: true, field: 'p99' },
+      { title: 'One key, 4 × 8 callers: p99 wait', unit: 'ms', goal: 7, lower: true, field: 'p99' },
       samples,
     );
-    report({ title: 'One key, 4 × 8 callers: hand-offs', unit: 'a second', goal: 1, field: 'rate' }, samples);
+    report(
+      { title: 'One key, 4 × 8 callers: hand-offs', unit: 'a second', goal: 1.2, field: 'rate' },
+      samples,
+    );
     await stopAll(Object.values(fleets));
     await redis.stop();
   },

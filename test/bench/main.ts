@@ -4,13 +4,15 @@ import { parseArgs } from 'node:util';
 import { buildCommit, libraryIn } from '../support/release.js';
 import { chart } from './chart.js';
 import { OURS } from './contenders.js';
+import { httpRows } from './http-rows.js';
 import { jobRows } from './job-rows.js';
 import { lockRows } from './lock-rows.js';
 import { summarise } from './measure.js';
+import { onCallRows } from './on-call-rows.js';
 import { runRows } from './run-rows.js';
 import { storedRows } from './stored-rows.js';
 
-const groups = { ...lockRows, ...jobRows, ...runRows, ...storedRows };
+const groups = { ...lockRows, ...jobRows, ...httpRows, ...runRows, ...storedRows, ...onCallRows };
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {

@@ -14,10 +14,7 @@ const ours = (samples) => ({ [OURS]: samples });
 async function storeCpu(instances) {
   const readings = [];
   async function beforeTick({ server }) {
-    const [, system, user] = /used_cpu_sys:(\S+)\s+used_cpu_user:(\S+)/.exec(
-      await server.call('INFO', 'cpu'),
-    );
-    readings.push((Number(system) + Number(user)) * 1e6);
+    readings.push(await server.cpuTime());
   }
   const ticks = await delays(STORED, { ...CROWD, instances, beforeTick });
   return ticks
@@ -38,7 +35,7 @@ function distinctSchedule(index) {
   };
 }
 
-async function storeMany(jobs, count) {
+export async function storeMany(jobs, count) {
   for (let first = 0; first < count; first += 1000) {
     await Promise.all(
       Array.from({ length: 1000 }, (_, index) => jobs.schedule(distinctSchedule(first + index))),

@@ -1,4 +1,6 @@
 // One contender in a process of its own, so that none inherits another's compiled code or garbage.
+import { Controller, Module, Param, Post } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Link } from '../support/proxy.js';
 import { openContender } from './contenders.js';
@@ -28,6 +30,25 @@ const tasks = {
       duration,
     );
   },
+
+  /** A Nest app with two routes that differ only in the lock. Gives its port. */
+  async serve() {
+    @Controller()
+    class OrdersController {
+      @Post('plain/:id')
+      async plain(@Param('id') _id: string) {}
+
+      @Post('locked/:id')
+      async locked(@Param('id') id: string) {
+        await contender.decorator(`order:${id}`);
+      }
+    }
+    @Module({ controllers: [OrdersController] })
+    class AppModule {}
+    const app = await NestFactory.create(AppModule, { logger: false });
+    return (await app.listen(0, '127.0.0.1')).address().port;
+  },
+  cpu: () => process.cpuUsage().user + process.cpuUsage().system,
 
   async contend({ callers, duration }) {
     const waits = [];

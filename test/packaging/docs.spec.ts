@@ -1,6 +1,6 @@
 import { beforeAll, expect, test } from '@jest/globals';
 import { spawnSync } from 'node:child_process';
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync, globSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { PostgresServer, sql } from '../../libs/dev-servers/src/index.js';
 import { compileExamples, pagesIn } from '../support/examples.js';
@@ -91,4 +91,14 @@ test('the fees example charges each account once, through a failure before a che
   });
   expect(stdout + stderr).toBe('from undefined\nfailed\nfrom 29\nhanded-over\nfrom 60\nsucceeded\n');
   expect(await sql(url, 'SELECT DISTINCT balance FROM accounts')).toEqual([{ balance: 99 }]);
+});
+
+test('every message that the troubleshooting page quotes is in the source', () => {
+  const source = globSync('libs/lock/src/**/*.ts', { exclude: ['**/*.spec.ts', '**/*.generated.ts'] })
+    .map((file) => readFileSync(file, 'utf8'))
+    .join();
+  const firstCells = readFileSync('docs/troubleshooting.md', 'utf8').match(/^\|[^|]+/gm);
+  const quoted = firstCells.flatMap((cell) => [...cell.matchAll(/`([^`]+)`/g)].map(([, text]) => text));
+  expect(quoted.length).toBeGreaterThan(60);
+  expect(quoted.filter((text) => !source.includes(text))).toEqual([]);
 });

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { execFile } from 'node:child_process';
-import { cpSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { basename, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { RedisServer, scratchFolder } from '../../libs/dev-servers/src/index.js';
@@ -118,12 +118,11 @@ test.concurrent(
     expect(
       JSON.parse(await run(app, bin('jest'), '--json', '--config', '{"testMatch":["**/runner.test.cjs"]}')),
     ).toMatchObject({ numPassedTests: 1, success: true });
-    expect(JSON.parse(await run(app, bin('vitest'), 'run', '--globals', '--reporter', 'json'))).toMatchObject(
-      {
-        numPassedTests: 1,
-        success: true,
-      },
-    );
+    await run(app, bin('vitest'), 'run', '--globals', '--reporter', 'json', '--outputFile', 'vitest.json');
+    expect(JSON.parse(readFileSync(join(app, 'vitest.json'), 'utf8'))).toMatchObject({
+      numPassedTests: 1,
+      success: true,
+    });
   },
   300_000,
 );

@@ -85,6 +85,14 @@ export class RedisServer {
     }
   }
 
+  /** In microseconds. */
+  async cpuTime(): Promise<number> {
+    const [, system, user] = /used_cpu_sys:(\S+)\s+used_cpu_user:(\S+)/.exec(
+      String(await this.call('INFO', 'cpu')),
+    )!;
+    return (Number(system) + Number(user)) * 1e6;
+  }
+
   async restart(): Promise<void> {
     await this.kill();
     const { program = 'redis', sentinel, env } = this.options;

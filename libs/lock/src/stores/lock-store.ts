@@ -1,4 +1,4 @@
-/** The version of the keys, rows and records in docs/stores.md. */
+/** The version of the keys, rows and records in docs/stored-format.md. */
 export const FORMAT_VERSION = 1;
 /** The least time for which a store that was reset grants nothing, while instances restore what they know. */
 export const MIN_GRACE = 2000;

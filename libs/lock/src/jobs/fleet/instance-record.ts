@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import { scheduleSpec } from '../record/record-codec.js';
 
-// What each instance stores about itself. docs/stores.md describes it.
+// What each instance stores about itself. docs/stored-format.md describes it.
 
 const handler = v.object({ name: v.string(), jitter: v.optional(v.number()) });
 

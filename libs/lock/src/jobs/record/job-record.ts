@@ -112,7 +112,7 @@ export interface Success {
   checkpointed?: true;
 }
 
-/** Everything the fleet agrees on about one job. Times are the store's. docs/stores.md describes it. */
+/** Everything the fleet agrees on about one job. Times are the store's. docs/stored-format.md describes it. */
 export interface JobRecord {
   rev: number;
   /** Every tick up to this one is accounted for. It only moves forward. */

@@ -42,7 +42,14 @@ const statements = (tables: TableNames) => ({
   ...recordStatements(tables),
 });
 
-const rowLocked = () => new LockStoreUnavailableError('contended', 'another session has locked its row');
+/** Throws any error that one request cannot have caused. */
+function failureOfRequest(error: unknown): LockStoreUnavailableError {
+  if (codeOf(error) === LOCK_NOT_AVAILABLE)
+    {return new LockStoreUnavailableError('contended', 'another session has locked its row');}
+  if (REQUEST_ERROR.test(String(codeOf(error)))) return rejected(messageOf(error));
+  throw error;
+}
+
 const isDone = (row: Done | Error) => (row instanceof Error ? row : row.done);
 
 export class PostgresStore implements LockStore {
@@ -82,12 +89,17 @@ export class PostgresStore implements LockStore {
   async acquire(requests: AcquireRequest[]) {
     const floor = this.epoch.highestToken;
     type Row = { token: number | null; owner: string | null; expiresIn: number | null };
-    const rows = await this.inEpoch<AcquireRequest, Row>(this.sql.acquire, requests, (batch) => [
+    const columns = (batch: AcquireRequest[]) => [
       batch.map(({ owner }) => owner),
       batch.map(({ ttl }) => ttl),
       batch.map(({ waiter }) => waiter?.id ?? ''),
       batch.map(({ waiter }) => waiter?.ticket ?? 0),
-    ]);
+    ];
+    const [{ key, owner, ttl, waiter }] = requests;
+    const alone = () => [...this.epoch.guard(this.rowWaitAlone), this.resourcePrefix + key, owner, ttl];
+    const rows =
+      (requests.length === 1 && !waiter && (await this.tryShortcut<Row>(this.sql.acquireUnused, alone))) ||
+      (await this.inEpoch<AcquireRequest, Row>(this.sql.acquire, requests, columns));
     const answers = rows.map((row) =>
       row instanceof Error
         ? row
@@ -113,9 +125,12 @@ export class PostgresStore implements LockStore {
 
   async release(requests: Omit<LeaseRequest, 'ttl'>[]) {
     const columns = (batch: typeof requests) => [batch.map(({ owner }) => owner)];
-    return (await this.inEpoch<(typeof requests)[number], Done>(this.sql.release, requests, columns)).map(
-      isDone,
-    );
+    const [{ key, owner }] = requests;
+    const alone = () => [this.resourcePrefix + key, owner, String(this.rowWaitAlone)];
+    const rows =
+      (requests.length === 1 && (await this.tryShortcut<Done>(this.sql.releaseUnwanted, alone))) ||
+      (await this.inEpoch<(typeof requests)[number], Done>(this.sql.release, requests, columns));
+    return rows.map(isDone);
   }
 
   async leases(keys?: string[], onPage?: () => void): Promise<HeldLease[]> {
@@ -191,12 +206,29 @@ export class PostgresStore implements LockStore {
     return this.connection.pool.close();
   }
 
+  private get rowWaitAlone(): number {
+    return Math.min(Math.ceil(this.settings.storeTimeout / 2), 1e9);
+  }
+
+  /** Runs a simpler statement for a request that is alone. Undefined if that did nothing, and the full one has to decide. */
+  private async tryShortcut<Row>(
+    text: string,
+    values: () => unknown[],
+  ): Promise<(Row | Error)[] | undefined> {
+    try {
+      const rows = await this.connection.query<Row>(text, values);
+      return rows.length > 0 ? rows : undefined;
+    } catch (error) {
+      return [failureOfRequest(error)];
+    }
+  }
+
   /** Runs a statement that returns one row for each request, or none if this store's epoch is out of date. */
   private async inEpoch<Request extends { key: string }, Row>(
     text: string,
     requests: Request[],
     columns: (batch: Request[]) => unknown[],
-    { isUrgent = false, rowWait = this.settings.storeTimeout / (requests.length > 1 ? 4 : 2) } = {},
+    { isUrgent = false, rowWait = this.rowWaitAlone / (requests.length > 1 ? 2 : 1) } = {},
   ): Promise<(Row | Error)[]> {
     const resources = requests.map(({ key }) => this.resourcePrefix + key);
     try {
@@ -205,15 +237,14 @@ export class PostgresStore implements LockStore {
       if (rows.length < requests.length) throw recovering();
       return rows;
     } catch (error) {
-      const isRowLocked = codeOf(error) === LOCK_NOT_AVAILABLE;
-      if (!isRowLocked && !REQUEST_ERROR.test(String(codeOf(error)))) throw error;
-      if (requests.length === 1) return [isRowLocked ? rowLocked() : rejected(messageOf(error))];
+      const failure = failureOfRequest(error);
+      if (requests.length === 1) return [failure];
       // The statement did nothing. Halving finds the requests that are the cause, and lets the others through.
       const half = Math.ceil(requests.length / 2);
       const halves = [requests.slice(0, half), requests.slice(half)].map((part) =>
         this.inEpoch<Request, Row>(text, part, columns, {
           isUrgent,
-          rowWait: isRowLocked ? BRIEF_ROW_WAIT : rowWait,
+          rowWait: failure.reason === 'contended' ? BRIEF_ROW_WAIT : rowWait,
         }),
       );
       return (await Promise.all(halves)).flat() as (Row | Error)[];

@@ -2,6 +2,9 @@ import { WAITER_TTL } from '../../lock-store.js';
 import type { TableNames } from '../schema.js';
 import { currentShard, timeLeft, WAKE_CHANNEL } from './shard.js';
 
+/** A release need not wait for the disk: one that is lost only leaves a lease to expire. */
+const COMMIT_LAZILY = `set_config('synchronous_commit', 'off', true)`;
+
 /**
  * Each operation is one statement, so none needs a session, and all lock rows in key order, so none deadlocks.
  * `shard` has no row unless the caller knows the current epoch, and then the statement does nothing and returns none.
@@ -57,6 +60,22 @@ export function leaseStatements(tables: TableNames) {
     ) holder ON true
     ORDER BY position`,
 
+    acquireUnused: `
+    -- $1 prefix, $2 guard, $3 resource, $4 owner, $5 TTL. For speed: one key that has no row and no waiter, or nothing.
+    INSERT INTO ${locks}
+    SELECT $3, $4, clock_timestamp(), clock_timestamp() + $5::float8 * interval '1 millisecond'
+    FROM (${currentShard(tables)}) shard
+    WHERE NOT in_grace AND NOT EXISTS (SELECT FROM ${waiters} WHERE resource = $3)
+    -- After a wait for a row that was being deleted, the expiry is that much nearer. So is the end of its holder's trust.
+    ON CONFLICT DO NOTHING RETURNING nextval('${tokens}') AS token`,
+
+    releaseUnwanted: `
+    -- $1 resource, $2 owner, $3 how long it may wait for the row. For speed: one lease that has no waiter, or nothing.
+    DELETE FROM ${locks}
+    WHERE resource = $1 AND locked_by = $2 AND NOT EXISTS (SELECT FROM ${waiters} WHERE resource = $1)
+      AND set_config('lock_timeout', $3, true) IS NOT NULL
+    RETURNING expires_at > clock_timestamp() AS done, ${COMMIT_LAZILY}`,
+
     renew: `
     -- $1 prefix, $2 guard, $3 resources, $4 owners, $5 TTLs, $6 when those that are being restored were granted
     WITH shard AS (${currentShard(tables)}),
@@ -99,7 +118,7 @@ export function leaseStatements(tables: TableNames) {
       RETURNING resource, locked_by AS owner, expires_at > clock_timestamp() AS done
     ),
     left_queue AS (DELETE FROM ${waiters} w USING request WHERE w.resource = request.resource AND w.waiter = request.owner)
-    SELECT coalesce(done, false) AS done, (
+    SELECT coalesce(done, false) AS done, ${COMMIT_LAZILY} AS lazily, (
       -- NOTIFY takes a server-wide lock at commit, so it is sent only when someone waits.
       SELECT pg_notify('${WAKE_CHANNEL}', waiter) FROM (
         SELECT waiter FROM ${waiters} w
