@@ -44,8 +44,9 @@ const statements = (tables: TableNames) => ({
 
 /** Throws any error that one request cannot have caused. */
 function failureOfRequest(error: unknown): LockStoreUnavailableError {
-  if (codeOf(error) === LOCK_NOT_AVAILABLE)
-    {return new LockStoreUnavailableError('contended', 'another session has locked its row');}
+  if (codeOf(error) === LOCK_NOT_AVAILABLE) {
+    return new LockStoreUnavailableError('contended', 'another session has locked its row');
+  }
   if (REQUEST_ERROR.test(String(codeOf(error)))) return rejected(messageOf(error));
   throw error;
 }
