@@ -7,6 +7,14 @@ import { interleave, timed } from './measure.js';
 import { storeMany } from './stored-rows.js';
 import { startWorker } from './workers.js';
 
+const COMMANDS = [
+  'status',
+  'status digest:777',
+  'history --failed',
+  'history digest:7',
+  'trigger digest:7 --wait',
+];
+
 export const onCallRows = {
   async 'on-call'(report) {
     for (const count of [1000, 100_000]) {
@@ -28,7 +36,7 @@ export const onCallRows = {
           await interleave([OURS], rounds, () => timed(work)),
         );
 
-      for (const command of ['status', 'history --failed', 'history digest:7', 'trigger digest:7 --wait']) {
+      for (const command of COMMANDS) {
         await row(command, 3, async () => {
           const [code] = await once(cli(command.split(' ')), 'exit');
           if (code !== 0) throw new Error(`${command} exited with ${code}`);

@@ -21,6 +21,8 @@ test('shows and steers jobs and locks, without KEYS or SCAN', async () => {
   expect(await cli('status')).toEqual(
     answer(0, /nightly +idle .*At 02:00, on day 29 of the month, only in February \(UTC\)/),
   );
+  expect(await cli('status', 'night')).toEqual(answer(0, /nightly +idle/));
+  expect(await cli('status', 'daily')).toEqual(answer(1, /^No job has a key that starts with "daily"/));
   expect(await cli('pause', 'nightly')).toEqual(answer(0, /is paused/));
   expect(await cli('trigger', 'nightly')).toEqual(answer(0, /queued to run|is waiting/));
   await until(() => events.some(({ status }) => status === 'failed'));

@@ -2,7 +2,8 @@ import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { PostgresServer, sql } from '../../libs/dev-servers/src/index.js';
-import { boot } from '../support/fixtures.js';
+import { crashBackend } from '../support/backups.js';
+import { boot, later } from '../support/fixtures.js';
 import { until } from '../support/until.js';
 
 let server;
@@ -55,6 +56,18 @@ test('a role that may not create tables is told how to get them, and then works'
   );
   expect(await (await boot(asApp)).locks.tryAcquire('key', '1s')).toMatchObject({ guarded: true });
 });
+
+test.each([[['one']], [['one', 'two']]])(
+  'a long lock on %j that was released stays free after a crash',
+  async (keys) => {
+    // Without the WAL writer's flush, a commit that does not wait for the disk is sure to be lost.
+    const crashing = later(await PostgresServer.start({ settings: ['wal_writer_delay=10s'] }));
+    const { locks } = await boot({ url: crashing.url });
+    await locks.withLock(keys, '10m', () => {});
+    await crashBackend(crashing.url);
+    expect(await sql(crashing.url, "SELECT resource FROM locks WHERE resource ~ 'one|two'")).toEqual([]);
+  },
+);
 
 test('the rows of dead holders are swept, and a held lock survives a crash of the server', async () => {
   const url = await emptyDatabase();

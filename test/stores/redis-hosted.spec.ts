@@ -40,7 +40,7 @@ async function expectToWork({ locks, jobs }) {
   await lock.extend('6s');
   expect(await locks.tryAcquire('key', '5s')).toBeNull();
   expect(await locks.list()).toEqual([
-    { key: 'key', holder: expect.any(String), expiresIn: expect.any(Number) },
+    { key: 'key', holder: expect.any(String), since: expect.any(Date), expiresIn: expect.any(Number) },
   ]);
   const next = locks.acquire('key', '5s');
   expect(await lock.release()).toBe(true);

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import * as v from 'valibot';
 import { LockConfigError } from '../errors.js';
-import { type Clock, systemClock } from '../util/clock.js';
+import { type Clock, clockOfTestRunner, systemClock } from '../util/clock.js';
 import { messageOf } from '../util/text.js';
 import type { LockModuleOptions } from './options.js';
 import { problemsOfClients } from './own-clients.js';
@@ -63,17 +63,7 @@ export function resolveSettings(
   given: LockModuleOptions = {},
   env: NodeJS.ProcessEnv = process.env,
 ): Settings {
-  const {
-    url,
-    redis,
-    pool,
-    mongo,
-    store,
-    interceptors,
-    attemptInterceptor,
-    clock = systemClock,
-    ...rest
-  } = given;
+  const { url, redis, pool, mongo, store, interceptors, attemptInterceptor, clock, ...rest } = given;
   const input: Record<string, unknown> = { ...rest };
   const labels = new Map<string, string>();
   for (const option of Object.keys(scalars.entries)) {
@@ -126,7 +116,7 @@ export function resolveSettings(
     interceptors,
     attemptInterceptor,
     environment,
-    clock,
+    clock: clock ?? (target?.kind === 'memory' ? clockOfTestRunner() : systemClock),
   };
 }
 

@@ -3,14 +3,18 @@ import ms from 'ms';
 import type { JobStatus, WaitingRun } from '../jobs/job-status.js';
 import type { ScheduleSpec } from '../jobs/schedule/schedule.js';
 import { CLOCK_STEP } from '../stores/client/store-clock.js';
+import { memoize } from '../util/memoize.js';
 import { quote } from '../util/text.js';
 import { durationText } from './time-text.js';
 
+/** For speed: many stored schedules share a few expressions. */
+const cronInWords = memoize(10_000, (cron: string) =>
+  cronstrue.toString(cron, { use24HourTimeFormat: true, throwExceptionOnParseError: false }),
+);
+
 export function scheduleInWords(schedule: ScheduleSpec): string {
   if ('at' in schedule) return `Once, at ${new Date(schedule.at).toISOString()}`;
-  if ('cron' in schedule) {
-    return `${cronstrue.toString(schedule.cron, { use24HourTimeFormat: true, throwExceptionOnParseError: false })} (${schedule.zone})`;
-  }
+  if ('cron' in schedule) return `${cronInWords(schedule.cron)} (${schedule.zone})`;
   const rounded = ms(schedule.every, { long: true });
   return `Every ${ms(rounded as ms.StringValue) === schedule.every ? rounded : `${schedule.every / 1000} seconds`}`;
 }

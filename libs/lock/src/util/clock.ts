@@ -24,6 +24,12 @@ export const systemClock: Clock = {
   defer: (callback) => void setImmediate(callback),
 };
 
+/** The same, but it follows a test runner's fake timers if they are installed by now. A server's clock would not. */
+export function clockOfTestRunner(): Clock {
+  const { performance: mayBeFake } = globalThis;
+  return { ...systemClock, monotonic: () => mayBeFake.now() };
+}
+
 export const sleep = (clock: Clock, delay: number): Promise<void> =>
   new Promise((resolve) => clock.setTimer(resolve, delay));
 

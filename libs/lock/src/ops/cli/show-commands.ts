@@ -81,9 +81,13 @@ async function failuresOfFleet({ jobs, flags, settings }: Context): Promise<Resu
 
 export const showCommands: Record<string, Command> = {
   status: {
-    summary: 'Every job, and what is wrong with any',
-    async run({ jobs, locks, settings: { prefix } }) {
-      const all = await jobs.list();
+    arguments: ['[start-of-key]'],
+    summary: 'Every job, or those whose keys start so, and what is wrong with any',
+    async run({ jobs, locks, settings: { prefix } }, start?: string) {
+      const all = await jobs.list({ prefix: start });
+      if (all.length === 0 && start) {
+        return { json: all, text: `No job has a key that starts with ${quote(start)}.`, problem: true };
+      }
       if (all.length === 0) {
         const isInUse = (await jobs.instances()).length > 0;
         const where = `under the prefix ${quote(prefix)} in ${locks.status().store}`;

@@ -78,11 +78,12 @@ export const recoveryCases: Cases = {
   async 'stale epoch: a client that has not heard of a reset is refused until its next heartbeat'(rig) {
     const [store, stale] = [await rig.store(), await rig.store()];
     assert.notEqual(store, stale, 'options must give a new client of the store each time');
-    const { epoch } = await beginEpoch(store);
+    const { epoch } = await stale.heartbeat(GRACE);
+    await beginEpoch(store);
     await graceIsOver(store);
     assert.notEqual(typeof (await acquire(stale, 'stale', 'a')), 'number', 'a lease was granted');
     assert.equal(await create(stale, 'stale', { restoring: true }), false, 'a record was written');
-    assert.equal((await stale.heartbeat(GRACE)).epoch, epoch);
+    assert.notEqual((await stale.heartbeat(GRACE)).epoch, epoch, 'the heartbeat gave the old epoch');
     await graceIsOver(stale);
     assert.equal(typeof (await acquire(stale, 'stale', 'a')), 'number');
   },
@@ -90,13 +91,14 @@ export const recoveryCases: Cases = {
 
 export const wakeUpCases: Cases = {
   async 'wake-ups: a waiter is told when its key is released'(rig) {
-    const store = await rig.store();
+    const store = await rig.store('waiter');
     assert.ok(
       store.onWake !== undefined,
       'The store has no onWake. If its waiters are to poll, give storeConformance wakeUps: false',
     );
     const woken: string[] = [];
     store.onWake((id) => woken.push(id));
+    // An id starts with that of its instance, by which a store may route the wake-up.
     const waiter = { id: 'waiter#1', ticket: 1 };
     let round = 0;
     // Again and again, because a store may take a moment to begin listening.

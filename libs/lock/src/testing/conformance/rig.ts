@@ -73,8 +73,8 @@ export class Rig {
   }
 
   /** One client of the store itself, or of its first shard, once it grants. */
-  async store(): Promise<LockStore> {
-    const settings = resolveSettings({ ...(await this.target.options()), prefix: this.prefix });
+  async store(instanceId?: string): Promise<LockStore> {
+    const settings = resolveSettings({ ...(await this.target.options()), prefix: this.prefix, instanceId });
     const [store] = await openShards(settings);
     if (store !== settings.store) this.opened.push(store);
     await until('the store grants', () => store.heartbeat().then(({ grace }) => grace <= 0));

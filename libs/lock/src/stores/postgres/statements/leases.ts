@@ -2,8 +2,9 @@ import { WAITER_TTL } from '../../lock-store.js';
 import type { TableNames } from '../schema.js';
 import { currentShard, timeLeft, WAKE_CHANNEL } from './shard.js';
 
-/** A release need not wait for the disk: one that is lost only leaves a lease to expire. */
-const COMMIT_LAZILY = `set_config('synchronous_commit', 'off', true)`;
+/** A release that is lost in a crash only leaves a lease to expire. If that is soon, it need not wait for the disk. */
+const commitLazilyIfSoon = (expiry: string) =>
+  `CASE WHEN ${expiry} <= clock_timestamp() + interval '1 minute' THEN set_config('synchronous_commit', 'off', true) END`;
 
 /**
  * Each operation is one statement, so none needs a session, and all lock rows in key order, so none deadlocks.
@@ -74,7 +75,7 @@ export function leaseStatements(tables: TableNames) {
     DELETE FROM ${locks}
     WHERE resource = $1 AND locked_by = $2 AND NOT EXISTS (SELECT FROM ${waiters} WHERE resource = $1)
       AND set_config('lock_timeout', $3, true) IS NOT NULL
-    RETURNING expires_at > clock_timestamp() AS done, ${COMMIT_LAZILY}`,
+    RETURNING expires_at > clock_timestamp() AS done, ${commitLazilyIfSoon('expires_at')}`,
 
     renew: `
     -- $1 prefix, $2 guard, $3 resources, $4 owners, $5 TTLs, $6 when those that are being restored were granted
@@ -115,10 +116,10 @@ export function leaseStatements(tables: TableNames) {
         SELECT resource FROM ${locks}
         WHERE resource = ANY ($3) AND (resource, locked_by) IN (SELECT resource, owner FROM request)
         ORDER BY resource FOR UPDATE))
-      RETURNING resource, locked_by AS owner, expires_at > clock_timestamp() AS done
+      RETURNING resource, locked_by AS owner, expires_at, expires_at > clock_timestamp() AS done
     ),
     left_queue AS (DELETE FROM ${waiters} w USING request WHERE w.resource = request.resource AND w.waiter = request.owner)
-    SELECT coalesce(done, false) AS done, ${COMMIT_LAZILY} AS lazily, (
+    SELECT coalesce(done, false) AS done, ${commitLazilyIfSoon('(SELECT max(expires_at) FROM freed)')} AS lazily, (
       -- NOTIFY takes a server-wide lock at commit, so it is sent only when someone waits.
       SELECT pg_notify('${WAKE_CHANNEL}', waiter) FROM (
         SELECT waiter FROM ${waiters} w
