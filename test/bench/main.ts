@@ -3,7 +3,7 @@ import { availableParallelism, cpus } from 'node:os';
 import { parseArgs } from 'node:util';
 import { buildCommit, libraryIn } from '../support/release.js';
 import { chart } from './chart.js';
-import { OURS } from './contenders.js';
+import { OURS, ROUND_TRIPS } from './contenders.js';
 import { httpRows } from './http-rows.js';
 import { jobRows } from './job-rows.js';
 import { lockRows } from './lock-rows.js';
@@ -38,7 +38,7 @@ if (values.against) {
 const number = (value) => Number(value.toPrecision(3)).toLocaleString('en');
 const shown = ({ median, min, max }) =>
   `${number(median)}${min < max ? ` (${number(min)}–${number(max)})` : ''}`;
-const withGoals = [];
+const charted = [];
 
 function report({ title, unit, goal: goalOverPeers, lower, field }, samples) {
   const goal = values.against ? undefined : goalOverPeers;
@@ -59,7 +59,7 @@ function report({ title, unit, goal: goalOverPeers, lower, field }, samples) {
   console.log(
     `| ${title} | ${unit} | ${shown(ours)} | ${others} | ${ratio ? `${ratio.toFixed(2)}×` : ''} | ${goal ? `${number(goal)}×${ratio >= goal ? '' : ' missed'}` : ''} |`,
   );
-  if (goal) withGoals.push({ title, ratio, goal });
+  if (goal && !Object.keys(samples).includes(ROUND_TRIPS)) charted.push({ title, ratio });
 }
 
 console.log(
@@ -69,5 +69,5 @@ console.log('| Work | Unit | exclusive-cron | Best peer | Ratio | Goal |\n|---|-
 for (const name of positionals.length ? positionals : Object.keys(groups)) {
   await groups[name](report, { rounds: Number(values.rounds), holdFor: Number(values.hold) });
 }
-if (values.chart) writeFileSync(values.chart, chart(withGoals));
+if (values.chart) writeFileSync(values.chart, chart(charted));
 process.exit();

@@ -1,4 +1,5 @@
 import { beforeAll, expect, test } from '@jest/globals';
+import ts from 'typescript';
 import { spawnSync } from 'node:child_process';
 import { existsSync, globSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
@@ -93,10 +94,18 @@ test('the fees example charges each account once, through a failure before a che
   expect(await sql(url, 'SELECT DISTINCT balance FROM accounts')).toEqual([{ balance: 99 }]);
 });
 
+/** The strings and the names of errors in a piece of code, without its comments and other names. */
+function textsIn(node, found = []) {
+  if (ts.isStringLiteral(node) || ts.isTemplateLiteralToken(node)) found.push(node.text);
+  if (ts.isClassDeclaration(node) && node.name.text.endsWith('Error')) found.push(node.name.text);
+  ts.forEachChild(node, (child) => void textsIn(child, found));
+  return found;
+}
+
 test('every message that the troubleshooting page quotes is in the source', () => {
   const source = globSync('libs/lock/src/**/*.ts', { exclude: ['**/*.spec.ts', '**/*.generated.ts'] })
-    .map((file) => readFileSync(file, 'utf8'))
-    .join();
+    .flatMap((file) => textsIn(ts.createSourceFile(file, readFileSync(file, 'utf8'), ts.ScriptTarget.Latest)))
+    .join('\n');
   const firstCells = readFileSync('docs/troubleshooting.md', 'utf8').match(/^\|[^|]+/gm);
   const quoted = firstCells.flatMap((cell) => [...cell.matchAll(/`([^`]+)`/g)].map(([, text]) => text));
   expect(quoted.length).toBeGreaterThan(60);

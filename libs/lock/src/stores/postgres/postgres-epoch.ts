@@ -51,7 +51,7 @@ export class PostgresEpoch {
   guard(rowWait = 0): unknown[] {
     return [
       this.settings.prefix,
-      `{${this.epoch ?? 0},${Math.min(this.clock.deadline(this.settings.storeTimeout), 1e14)},${Math.min(Math.ceil(rowWait), 1e9)}}`,
+      `{${this.epoch ?? 0},${Math.min(this.clock.deadline(this.settings.storeTimeout), 1e14)},${rowWait}}`,
     ];
   }
 

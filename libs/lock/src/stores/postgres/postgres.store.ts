@@ -34,7 +34,9 @@ const LOCK_NOT_AVAILABLE = '55P03';
 const BRIEF_ROW_WAIT = 10;
 
 type LeaseRow = { resource: string; owner: string; expiresIn: number };
+type Answer = { token: number | null; owner: string | null; expiresIn: number | null };
 type Done = { done: boolean };
+type ReleaseRequest = Omit<LeaseRequest, 'ttl'>;
 
 const statements = (tables: TableNames) => ({
   ...shardStatements(tables),
@@ -42,13 +44,12 @@ const statements = (tables: TableNames) => ({
   ...recordStatements(tables),
 });
 
-/** Throws any error that one request cannot have caused. */
-function failureOfRequest(error: unknown): LockStoreUnavailableError {
+/** Undefined for an error that one request cannot have caused. */
+function failureOfRequest(error: unknown): LockStoreUnavailableError | undefined {
   if (codeOf(error) === LOCK_NOT_AVAILABLE) {
     return new LockStoreUnavailableError('contended', 'another session has locked its row');
   }
-  if (REQUEST_ERROR.test(String(codeOf(error)))) return rejected(messageOf(error));
-  throw error;
+  return REQUEST_ERROR.test(String(codeOf(error))) ? rejected(messageOf(error)) : undefined;
 }
 
 const isDone = (row: Done | Error) => (row instanceof Error ? row : row.done);
@@ -89,18 +90,15 @@ export class PostgresStore implements LockStore {
 
   async acquire(requests: AcquireRequest[]) {
     const floor = this.epoch.highestToken;
-    type Row = { token: number | null; owner: string | null; expiresIn: number | null };
     const columns = (batch: AcquireRequest[]) => [
       batch.map(({ owner }) => owner),
       batch.map(({ ttl }) => ttl),
       batch.map(({ waiter }) => waiter?.id ?? ''),
       batch.map(({ waiter }) => waiter?.ticket ?? 0),
     ];
-    const [{ key, owner, ttl, waiter }] = requests;
-    const alone = () => [...this.epoch.guard(this.rowWaitAlone), this.resourcePrefix + key, owner, ttl];
     const rows =
-      (requests.length === 1 && !waiter && (await this.tryShortcut<Row>(this.sql.acquireUnused, alone))) ||
-      (await this.inEpoch<AcquireRequest, Row>(this.sql.acquire, requests, columns));
+      (await this.acquireShortcut(requests)) ??
+      (await this.inEpoch<AcquireRequest, Answer>(this.sql.acquire, requests, columns));
     const answers = rows.map((row) =>
       row instanceof Error
         ? row
@@ -124,13 +122,11 @@ export class PostgresStore implements LockStore {
     ).map(isDone);
   }
 
-  async release(requests: Omit<LeaseRequest, 'ttl'>[]) {
-    const columns = (batch: typeof requests) => [batch.map(({ owner }) => owner)];
-    const [{ key, owner }] = requests;
-    const alone = () => [this.resourcePrefix + key, owner, String(this.rowWaitAlone)];
+  async release(requests: ReleaseRequest[]) {
+    const columns = (batch: ReleaseRequest[]) => [batch.map(({ owner }) => owner)];
     const rows =
-      (requests.length === 1 && (await this.tryShortcut<Done>(this.sql.releaseUnwanted, alone))) ||
-      (await this.inEpoch<(typeof requests)[number], Done>(this.sql.release, requests, columns));
+      (await this.releaseShortcut(requests)) ??
+      (await this.inEpoch<ReleaseRequest, Done>(this.sql.release, requests, columns));
     return rows.map(isDone);
   }
 
@@ -207,20 +203,34 @@ export class PostgresStore implements LockStore {
     return this.connection.pool.close();
   }
 
-  private get rowWaitAlone(): number {
-    return Math.min(Math.ceil(this.settings.storeTimeout / 2), 1e9);
+  /** How long a statement waits for a locked row. One that may be followed by another waits half as long. */
+  private rowWait({ isLastTry }: { isLastTry: boolean }): number {
+    return Math.min(Math.ceil(this.settings.storeTimeout / (isLastTry ? 2 : 4)), 1e9);
+  }
+
+  private acquireShortcut(requests: AcquireRequest[]) {
+    if (requests.length !== 1 || requests[0].waiter) return undefined;
+    const [{ key, owner, ttl }] = requests;
+    const rowWait = this.rowWait({ isLastTry: false });
+    const values = () => [...this.epoch.guard(rowWait), this.resourcePrefix + key, owner, ttl];
+    return this.tryShortcut<Answer>(this.sql.acquireIfNoRow, values);
+  }
+
+  private releaseShortcut(requests: ReleaseRequest[]) {
+    if (requests.length !== 1) return undefined;
+    const [{ key, owner }] = requests;
+    const values = () => [this.resourcePrefix + key, owner, String(this.rowWait({ isLastTry: false }))];
+    return this.tryShortcut<Done>(this.sql.releaseIfNoWaiter, values);
   }
 
   /** Runs a simpler statement for a request that is alone. Undefined if that did nothing, and the full one has to decide. */
-  private async tryShortcut<Row>(
-    text: string,
-    values: () => unknown[],
-  ): Promise<(Row | Error)[] | undefined> {
+  private async tryShortcut<Row>(text: string, values: () => unknown[]): Promise<Row[] | undefined> {
     try {
       const rows = await this.connection.query<Row>(text, values);
       return rows.length > 0 ? rows : undefined;
     } catch (error) {
-      return [failureOfRequest(error)];
+      if (!failureOfRequest(error)) throw error;
+      return undefined;
     }
   }
 
@@ -229,7 +239,7 @@ export class PostgresStore implements LockStore {
     text: string,
     requests: Request[],
     columns: (batch: Request[]) => unknown[],
-    { isUrgent = false, rowWait = this.rowWaitAlone / (requests.length > 1 ? 2 : 1) } = {},
+    { isUrgent = false, rowWait = this.rowWait({ isLastTry: requests.length === 1 }) } = {},
   ): Promise<(Row | Error)[]> {
     const resources = requests.map(({ key }) => this.resourcePrefix + key);
     try {
@@ -239,6 +249,7 @@ export class PostgresStore implements LockStore {
       return rows;
     } catch (error) {
       const failure = failureOfRequest(error);
+      if (!failure) throw error;
       if (requests.length === 1) return [failure];
       // The statement did nothing. Halving finds the requests that are the cause, and lets the others through.
       const half = Math.ceil(requests.length / 2);

@@ -8,7 +8,7 @@ const commitLazilyIfSoon = (expiry: string) =>
 
 /**
  * Each operation is one statement, so none needs a session, and all lock rows in key order, so none deadlocks.
- * `shard` has no row unless the caller knows the current epoch, and then the statement does nothing and returns none.
+ * `shard` has no row unless the caller knows the current epoch, and then a statement that uses it does nothing and returns none.
  */
 export function leaseStatements(tables: TableNames) {
   const { locks, waiters, tokens } = tables;
@@ -61,17 +61,18 @@ export function leaseStatements(tables: TableNames) {
     ) holder ON true
     ORDER BY position`,
 
-    acquireUnused: `
+    acquireIfNoRow: `
     -- $1 prefix, $2 guard, $3 resource, $4 owner, $5 TTL. For speed: one key that has no row and no waiter, or nothing.
     INSERT INTO ${locks}
     SELECT $3, $4, clock_timestamp(), clock_timestamp() + $5::float8 * interval '1 millisecond'
     FROM (${currentShard(tables)}) shard
     WHERE NOT in_grace AND NOT EXISTS (SELECT FROM ${waiters} WHERE resource = $3)
-    -- After a wait for a row that was being deleted, the expiry is that much nearer. So is the end of its holder's trust.
+    -- The expiry is from before any wait for the row. That is safe, because the holder counts from before it asked.
     ON CONFLICT DO NOTHING RETURNING nextval('${tokens}') AS token`,
 
-    releaseUnwanted: `
+    releaseIfNoWaiter: `
     -- $1 resource, $2 owner, $3 how long it may wait for the row. For speed: one lease that has no waiter, or nothing.
+    -- It needs no guard: an owner is never used twice, so freeing its lease is safe in any epoch.
     DELETE FROM ${locks}
     WHERE resource = $1 AND locked_by = $2 AND NOT EXISTS (SELECT FROM ${waiters} WHERE resource = $1)
       AND set_config('lock_timeout', $3, true) IS NOT NULL

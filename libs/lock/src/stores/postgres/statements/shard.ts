@@ -24,7 +24,7 @@ const newSeal = (tables: TableNames) =>
 const COMMIT_DURABLY = `CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'local', true) IS NOT NULL ELSE true END`;
 
 /**
- * What every statement about leases or records starts with. $1 is the prefix. $2 is the guard: the epoch that the
+ * What a statement about leases or records starts with. $1 is the prefix. $2 is the guard: the epoch that the
  * caller knows, the time by which the statement must have arrived, and how long it may wait for a locked row. It has no
  * row if the epoch or the time is out of date.
  */
