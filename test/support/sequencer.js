@@ -7,6 +7,9 @@ const SLOWEST = [
   'stores/redis',
   'stores/records',
   'fleet/demo',
+  'infrastructure/data-loss',
+  'infrastructure/connections',
+  'infrastructure/rolling-restarts',
 ];
 
 const rank = ({ path }) => {

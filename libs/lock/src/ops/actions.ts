@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { JobNotFoundError, LockStoreUnavailableError } from '../errors.js';
 import type { ExclusiveJobsService } from '../jobs/exclusive-jobs.service.js';
 import type { JobStatus } from '../jobs/job-status.js';
@@ -5,6 +6,9 @@ import type { NewSchedule } from '../jobs/schedule/override.js';
 import { isStoreDown } from '../stores/client/failure.js';
 import { ignore } from '../util/clock.js';
 import { hasNoInstance, scheduleInWords, whyWaiting } from './in-words.js';
+
+/** Long enough for an instance that is not listed to take a waiting run: one that is booting, or of version 0.1.0. */
+const TIME_TO_BE_TAKEN = 1500;
 
 /** What an operator can do to a job, from the command line or the page. */
 export type Action =
@@ -42,6 +46,8 @@ export async function act(jobs: ExclusiveJobsService, key: string, action: Actio
   if (wasPossible === false) {
     return { text: 'is not a stored schedule: pause it, or remove it from the code', problem: true };
   }
+  const asksForRun = action.type === 'trigger' || action.type === 'rerun';
+  if (asksForRun && hasNoInstance(before)) await sleep(TIME_TO_BE_TAKEN);
   return describe(action, before, (await statusOfJob(jobs, key).catch(ignore)) ?? before);
 }
 
