@@ -12,6 +12,8 @@ import { interleave, percentile } from './measure.js';
 import { startContender, startWorker, stopAll } from './workers.js';
 
 const REDLOCKS = ['redlock', '@sesamecare-oss/redlock', 'redlock-universal'];
+/** The one that is left out never gets a lock there, and retries for ever. */
+const ON_CLUSTER = variants().filter((name) => name !== '@sesamecare-oss/redlock+pipelining');
 const CAN = {
   semaphore: (name) => name.startsWith('redis-semaphore'),
   keys: (name) => name.includes('redlock'),
@@ -102,7 +104,7 @@ export const lockRows = {
       ['Sentinel with a replica, 256 callers', 'lock', 256, 2],
     ]),
   cluster: async (report, options) =>
-    cycles(report, options, await startCluster({}, 0), variants(), [
+    cycles(report, options, await startCluster({}, 0), ON_CLUSTER, [
       ['Cluster of three, 256 callers', 'lock', 256, 2],
     ]),
 

@@ -1,6 +1,9 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 
+/** A contender that hangs ends the benchmark. */
+const LONGEST_TASK = 300_000;
+
 export async function startWorker() {
   const child = fork(new URL('worker.js', import.meta.url), {
     execArgv: ['--expose-gc'],
@@ -9,7 +12,7 @@ export async function startWorker() {
   const exited = once(child, 'exit');
   const answer = async () => {
     const [message] = await Promise.race([
-      once(child, 'message'),
+      once(child, 'message', { signal: AbortSignal.timeout(LONGEST_TASK) }),
       exited.then(() => Promise.reject(new Error('a benchmark process ended'))),
     ]);
     return message.result;
