@@ -59,7 +59,8 @@ function report({ title, unit, goal: goalOverPeers, lower, field }, samples) {
   console.log(
     `| ${title} | ${unit} | ${shown(ours)} | ${others} | ${ratio ? `${ratio.toFixed(2)}×` : ''} | ${goal ? `${number(goal)}×${ratio >= goal ? '' : ' missed'}` : ''} |`,
   );
-  if (goal && !Object.keys(samples).includes(ROUND_TRIPS)) charted.push({ title, ratio });
+  if (goal && !Object.keys(samples).includes(ROUND_TRIPS))
+    charted.push({ title, ratio, peer: peers[0].name });
 }
 
 console.log(
