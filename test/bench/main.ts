@@ -59,8 +59,7 @@ function report({ title, unit, goal: goalOverPeers, lower, field }, samples) {
   console.log(
     `| ${title} | ${unit} | ${shown(ours)} | ${others} | ${ratio ? `${ratio.toFixed(2)}×` : ''} | ${goal ? `${number(goal)}×${ratio >= goal ? '' : ' missed'}` : ''} |`,
   );
-  if (goal && !Object.keys(samples).includes(ROUND_TRIPS))
-    charted.push({ title, ratio, peer: peers[0].name });
+  if (goal && !(ROUND_TRIPS in samples)) charted.push({ title, ratio, peer: peers[0].name });
 }
 
 console.log(

@@ -50,6 +50,8 @@ export async function mongodb() {
   const onRows = (work) => withMongo(set.url, (db) => work(db.collection('locks_store'), db));
   return {
     ...set,
+    /** A client's nine, and those of the one that replaces it. */
+    maxConnections: 18,
     faults: {
       'freeze server': ({ choice, duration }) => freeze([set.nodes[Math.floor(choice * 3)]], duration),
     },

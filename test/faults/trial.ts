@@ -128,7 +128,7 @@ export async function trial({
     }
   };
   // The observer is one more instance.
-  const allowed = MAX_CONNECTIONS * (store.connections ? NAMES.length + 1 : 1);
+  const allowed = (store.maxConnections ?? MAX_CONNECTIONS) * (store.connections ? NAMES.length + 1 : 1);
   let connections = 0;
   const counting = setInterval(async () => {
     const open =

@@ -11,12 +11,13 @@ import { MongoDriver } from './mongo.driver.js';
 const COPIED =
   /^(replicaSet|directConnection|serverApi|appName|family|lookup|proxy\w+|tls|tls\w+File|tlsCertificateKeyFilePassword|ca|cert|key|crl|pfx|passphrase|rejectUnauthorized|checkServerIdentity|servername|secureContext)$/;
 
-/** The link keeps the time. With the connection that watches it, a server has five from one instance. */
+/** The link keeps the time. With the connection that watches it, a server has nine from one instance. */
 const clientSettings = (timeout: number): MongoClientOptions => ({
-  maxPoolSize: 4,
+  // Enough that a renewal seldom waits for one, which costs a whole turn of a blocked event loop.
+  maxPoolSize: 8,
   // Opening a connection and watching the server use plain timers, which a blocked event loop would set off. So the
   // connections are opened early, and the server is checked as seldom as any maxStalenessSeconds allows.
-  minPoolSize: 4,
+  minPoolSize: 8,
   serverMonitoringMode: 'poll',
   heartbeatFrequencyMS: 80_000,
   connectTimeoutMS: timeout,
