@@ -17,6 +17,12 @@ function heap() {
   return process.memoryUsage().heapUsed;
 }
 
+/** Of this process, in microseconds. */
+function cpuTime() {
+  const { user, system } = process.cpuUsage();
+  return user + system;
+}
+
 const tasks = {
   async open({ name, url, retry }) {
     contender = await openContender(name, url, retry);
@@ -48,7 +54,7 @@ const tasks = {
     const app = await NestFactory.create(AppModule, { logger: false });
     return (await app.listen(0, '127.0.0.1')).address().port;
   },
-  cpu: () => process.cpuUsage().user + process.cpuUsage().system,
+  cpu: cpuTime,
 
   async contend({ callers, duration }) {
     const waits = [];
@@ -79,10 +85,9 @@ const tasks = {
       );
     }
     const bytes = (heap() - before) / count;
-    const began = process.cpuUsage();
+    const cpuBefore = cpuTime();
     await sleep(duration);
-    const { user, system } = process.cpuUsage(began);
-    return { bytes, cpu: (user + system) / 1e6, lost: count - (await contender.countHeld()) };
+    return { bytes, cpu: (cpuTime() - cpuBefore) / 1e6, lost: count - (await contender.countHeld()) };
   },
 
   async schedule(job) {
@@ -100,10 +105,9 @@ const tasks = {
     await sleep(3000);
     const bytes = heap() - before;
     await sleep(1000);
-    const began = process.cpuUsage();
+    const cpuBefore = cpuTime();
     await sleep(idleFor);
-    const { user, system } = process.cpuUsage(began);
-    return { boot, bytes, idle: (user + system) / 1000 };
+    return { boot, bytes, idle: (cpuTime() - cpuBefore) / 1000 };
   },
   starts: () => starts,
 

@@ -45,11 +45,8 @@ export interface LockRequest extends LeaseTerms {
   onStoreDown?: 'throw' | 'run';
 }
 
-/** For speed, without a `Set`, which would hash every key. */
-const sortedOnce = (keys: string[]) => keys.sort().filter((key, index) => key !== keys[index - 1]);
-
 export function parseLockRequest(key: LockKey, duration: Duration, given?: LockOptions): LockRequest {
-  const keys = Array.isArray(key) ? sortedOnce(key.map((one) => checkKey(one))) : [checkKey(key)];
+  const keys = Array.isArray(key) ? [...new Set(key.map((one) => checkKey(one)))].sort() : [checkKey(key)];
   if (keys.length === 0 || keys.length > MAX_KEYS) {
     throw new LockConfigError(`key must list 1 to ${MAX_KEYS} keys, not ${keys.length}`);
   }
